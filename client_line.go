@@ -13,8 +13,13 @@ import (
 	"github.com/speedtest/speedtest/internal/engine"
 	"github.com/speedtest/speedtest/internal/extension"
 	"github.com/speedtest/speedtest/internal/lineconn"
+	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/transport"
 )
+
+// maxExclusive bounds the streams whose sockets leave the runtime's poller, as each
+// then takes up to four descriptors.
+const maxExclusive = 16
 
 // A session is what the lines of one client's run share.
 type session struct {
@@ -72,6 +77,9 @@ func (l *clientLine) open(ctx context.Context, s *session, env engine.Env, settl
 		return fmt.Errorf("dial: %w", err)
 	}
 	l.dial = new(time.Since(began))
+	if s.config.Streams <= maxExclusive {
+		line = udp.Claim(s.dialer, line)
+	}
 	link := engine.NewLink(line, !s.config.NoFastPaths)
 	if err := l.agree(opening, s, link, settle, began); err != nil {
 		link.Close()

@@ -87,7 +87,7 @@ func serveLoopback(t testing.TB, s *speedtest.Server) string {
 		t.Fatal(err)
 	}
 	serving(t, s, func() error { return s.Serve(ln) })
-	serving(t, s, func() error { return s.ServePacket(conn) })
+	serving(t, s, func() error { return s.ServePacket(transport.Exclusive(conn)) })
 	return ln.Addr().String()
 }
 

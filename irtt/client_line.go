@@ -35,13 +35,12 @@ func dialLine(ctx context.Context, dialer transport.Dialer) (*clientLine, error)
 		line.Close()
 		return nil, errors.New("irtt needs a datagram line, and this is a stream; transport.Datagrams declares one")
 	}
-	l := &clientLine{Conn: lineconn.Of(line), socket: sock.Find(line), maxSize: maxDatagram}
-	switch line := line.(type) {
-	case *net.UDPConn:
-		sock.GrowBuffers(line, socketBuffer)
-		l.kernel = udp.New(line, udp.Options{})
-		l.writer = l.kernel.NewWriter(udp.Peer{})
-	case transport.DatagramLine:
+	line = udp.Claim(dialer, line)
+	l := &clientLine{Conn: lineconn.Of(line), kernel: udp.Adopt(line, udp.Options{}), socket: sock.Find(line), maxSize: maxDatagram}
+	if l.kernel != nil {
+		sock.GrowBuffers(l.kernel, socketBuffer)
+		l.socket, l.writer = l.kernel, l.kernel.NewWriter(udp.Peer{})
+	} else if line, ok := line.(transport.DatagramLine); ok {
 		l.maxSize = line.MaxDatagramSize()
 	}
 	return l, nil

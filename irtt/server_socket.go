@@ -45,7 +45,7 @@ func (p peer) host() peer {
 
 func (s *Server) serve(conn net.PacketConn) error {
 	r := s.newResponder()
-	if socket, ok := conn.(*net.UDPConn); ok {
+	if socket := udp.Adopt(conn, udp.Options{}); socket != nil {
 		return r.serveKernel(socket)
 	}
 	return r.servePortable(conn)
@@ -53,9 +53,8 @@ func (s *Server) serve(conn net.PacketConn) error {
 
 // serveKernel stamps requests with the kernel's time, and answers from the
 // address that was dialled, with each session's own TOS.
-func (r *responder) serveKernel(socket *net.UDPConn) error {
-	sock.GrowBuffers(socket, socketBuffer)
-	conn := udp.New(socket, udp.Options{})
+func (r *responder) serveKernel(conn *udp.Conn) error {
+	sock.GrowBuffers(conn, socketBuffer)
 	reader, writer := conn.NewReader(readBatch, r.maxRequest+1), conn.NewWriter(udp.Peer{})
 	r.canMark = writer.SetTOS(0) == nil
 	for {

@@ -20,7 +20,7 @@ func Listen(tb testing.TB) string {
 		tb.Fatalf("linetest: %v", err)
 	}
 	Serve(tb, ln)
-	ServePacket(tb, conn)
+	ServePacket(tb, transport.Exclusive(conn))
 	return ln.Addr().String()
 }
 

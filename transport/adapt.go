@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/speedtest/speedtest/internal/lineconn"
+	"github.com/speedtest/speedtest/internal/udp"
 )
 
 // ErrSecondLine is the error of a [Single] dialer whose line has been taken.
@@ -19,7 +20,12 @@ type dialer struct {
 	DialerFunc
 	name string
 	host string // the name to verify a certificate against, if known
+	// private is set if nothing but the caller of Dial holds or sees a line.
+	private bool
 }
+
+// Privacy lets [udp.Claim] recognise our own sockets.
+func (d *dialer) Privacy() udp.Privacy { return udp.Privacy(d.private) }
 
 func (d *dialer) String() string { return d.name }
 

@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/speedtest/speedtest/internal/sock"
+	"github.com/speedtest/speedtest/internal/udp"
 )
 
 // portAttempts bounds Listen's search for a port that is free on both protocols.
@@ -54,8 +55,8 @@ func (s Socket) ListenUDP(ctx context.Context, addr string) (*net.UDPConn, error
 // Listen listens for TCP and UDP on one address and port. Given port 0, it
 // picks one that is free for both. TCP's own options apply to TCP alone.
 func (s Socket) Listen(ctx context.Context, addr string) (net.Listener, *net.UDPConn, error) {
-	udp := s
-	udp.Delay, udp.FastOpen, udp.Multipath = false, false, false
+	forUDP := s
+	forUDP.Delay, forUDP.FastOpen, forUDP.Multipath = false, false, false
 	_, port, _ := net.SplitHostPort(addr) // ListenTCP reports a bad address
 	number, err := strconv.Atoi(port)
 	anyPort := port == "" || err == nil && number == 0
@@ -65,7 +66,7 @@ func (s Socket) Listen(ctx context.Context, addr string) (net.Listener, *net.UDP
 		if err != nil {
 			return nil, nil, err
 		}
-		c, err := udp.ListenUDP(ctx, ln.Addr().String())
+		c, err := forUDP.ListenUDP(ctx, ln.Addr().String())
 		if err == nil {
 			return ln, c, nil
 		}
@@ -75,6 +76,11 @@ func (s Socket) Listen(ctx context.Context, addr string) (net.Listener, *net.UDP
 		}
 	}
 }
+
+// Exclusive gives up c to a server's ServePacket, which on Linux then takes it out
+// of the runtime's poller. That makes UDP tests cheaper, and at the highest rates
+// faster. Do not use c again: close the result in its place.
+func Exclusive(c *net.UDPConn) net.PacketConn { return &udp.Exclusive{UDPConn: c} }
 
 func (s Socket) listenConfig(protocol string) (*net.ListenConfig, string, error) {
 	if s.Source.IsValid() {

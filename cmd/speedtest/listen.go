@@ -69,7 +69,7 @@ func (f listenFlags) listen(ctx context.Context, address string) (*endpoint, err
 	if config == nil {
 		e.listeners = append(e.listeners, stream)
 		if packets != nil {
-			e.packets = packets
+			e.packets = transport.Exclusive(packets)
 		}
 		return e, nil
 	}

@@ -43,7 +43,7 @@ func (f irttServerFlags) serveIRTT(ctx context.Context, announce io.Writer, sock
 	if err != nil {
 		return nil, usagef("--irtt: %w", err)
 	}
-	go func() { stop(server.ServePacket(conn)) }()
+	go func() { stop(server.ServePacket(transport.Exclusive(conn))) }()
 	fmt.Fprintf(announce, "Answering irtt on %s\n", conn.LocalAddr())
 	return func() {
 		server.Close()

@@ -100,10 +100,11 @@ func NewLink(line transport.Line, fastPaths bool) *Link {
 	}
 	l.send = func(b []byte, _ int) error { return writeAll(line, b) }
 
-	switch line := line.(type) {
-	case *net.UDPConn:
+	if conn := adoptUDP(line, fastPaths); conn != nil {
 		l.MaxDatagram = maxKernelDatagram
-		l.useUDP(udp.New(line, udp.Options{Portable: !fastPaths, Coalesce: fastPaths}), udp.Peer{}, fastPaths)
+		l.useUDP(conn, udp.Peer{}, fastPaths)
+	}
+	switch line := line.(type) {
 	case transport.DatagramLine:
 		l.MaxDatagram = min(max(line.MaxDatagramSize(), 1), maxKernelDatagram)
 		if line, ok := line.(transport.BatchLine); ok && fastPaths {
@@ -127,8 +128,12 @@ func NewLink(line transport.Line, fastPaths bool) *Link {
 	return l
 }
 
+func adoptUDP(socket any, fastPaths bool) *udp.Conn {
+	return udp.Adopt(socket, udp.Options{Portable: !fastPaths, Coalesce: fastPaths})
+}
+
 func (l *Link) useUDP(conn *udp.Conn, peer udp.Peer, fastPaths bool) {
-	l.udp, l.udpSend, l.batches = conn, conn.NewWriter(peer), fastPaths
+	l.socket, l.udp, l.udpSend, l.batches = conn, conn, conn.NewWriter(peer), fastPaths
 	l.send = l.udpSend.Write
 }
 

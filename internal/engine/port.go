@@ -67,11 +67,10 @@ func NewPort(conn net.PacketConn, key []byte, fastPaths bool) *Port {
 		conn: conn, fastPaths: fastPaths, gate: gate{key: key},
 		replies: make(chan reply, maxReplies), lines: map[peerKey]*portLine{},
 	}
-	if kernel, ok := conn.(*net.UDPConn); ok {
-		if !sock.BuffersSet(kernel) {
-			sock.GrowBuffers(kernel, udpSocketBuffer)
+	if p.udp = adoptUDP(conn, fastPaths); p.udp != nil {
+		if !sock.BuffersSet(p.udp) {
+			sock.GrowBuffers(p.udp, udpSocketBuffer)
 		}
-		p.udp = udp.New(kernel, udp.Options{Portable: !fastPaths, Coalesce: fastPaths})
 		reader := p.udp.NewReader(portSlots, udpSlot)
 		p.read = func() ([]udp.Message, net.Addr, error) {
 			messages, err := reader.Read()
@@ -192,7 +191,7 @@ func (p *Port) open(r *Request, key peerKey, from net.Addr, received int) bool {
 	line := &portLine{testID: r.TestID, plain: key.plain, heardAt: r.arrived, ended: make(chan struct{})}
 	l := &Link{Addr: from, MaxDatagram: maxKernelDatagram, feeder: line}
 	if p.udp != nil {
-		l.Addr, l.socket = net.UDPAddrFromAddrPort(key.Addr), p.conn.(*net.UDPConn)
+		l.Addr = net.UDPAddrFromAddrPort(key.Addr)
 		l.useUDP(p.udp, key.Peer, p.fastPaths)
 	} else {
 		l.send = func(b []byte, _ int) error {

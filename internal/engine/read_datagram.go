@@ -2,7 +2,6 @@ package engine
 
 import (
 	"errors"
-	"net"
 	"syscall"
 	"time"
 
@@ -51,7 +50,7 @@ func newDatagramReader(l *Link) *datagramReader {
 // as the report of a peer that has since gone, so it stands only if nothing
 // follows. If the peer is gone, our next frame draws another.
 func (l *Link) socketReader(slots int) func() ([]udp.Message, error) {
-	reader, socket := l.udp.NewReader(slots, udpSlot), l.line.(*net.UDPConn)
+	reader, socket := l.udp.NewReader(slots, udpSlot), l.udp
 	return func() ([]udp.Message, error) {
 		messages, first := reader.Read()
 		if !fromKernel(first) {

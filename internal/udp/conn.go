@@ -31,7 +31,8 @@ type Options struct {
 	// Portable turns the fast paths off: one datagram a call, no offload and no
 	// kernel timestamps. Source addresses and TOS work as they do without it.
 	Portable bool
-	// Coalesce lets the kernel deliver several datagrams as one [Message].
+	// Coalesce lets the kernel deliver several datagrams as one [Message]. On an
+	// [Exclusive] socket, it also lets a flood gather for a moment between reads.
 	Coalesce bool
 }
 
@@ -47,19 +48,21 @@ type Peer struct {
 // A Conn makes the readers and writers of one socket. It is safe for
 // concurrent use.
 type Conn struct {
-	socket   *net.UDPConn
+	descriptor
+	socket   *net.UDPConn // closed, if the descriptor is another
 	raw      syscall.RawConn
 	remote   netip.Addr // valid if the socket is connected
 	portable bool
+	coalesce bool
 
 	dropsMu sync.Mutex
 	drops   int64
 }
 
-// New prepares c, which may be connected or not. The caller keeps c, sets its
-// deadlines and closes it. Fast paths that the kernel lacks are left out.
+// New prepares c, which may be connected or not. Its options, its deadlines and
+// its Close are the Conn's too. Fast paths that the kernel lacks are left out.
 func New(c *net.UDPConn, o Options) *Conn {
-	conn := &Conn{socket: c, portable: o.Portable}
+	conn := &Conn{descriptor: c, socket: c, portable: o.Portable, coalesce: o.Coalesce}
 	if remote, ok := c.RemoteAddr().(*net.UDPAddr); ok {
 		conn.remote = remote.AddrPort().Addr().Unmap()
 	}

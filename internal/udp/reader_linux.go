@@ -22,6 +22,10 @@ type batchReader struct {
 	messages []Message
 	clock    arrivalClock
 
+	pausable *watch // nil if floods are read as they come
+	flood    floodGauge
+	pauses   bool // before the next read
+
 	receive func(fd uintptr) bool // made once, with its results below
 	n       int
 	errno   syscall.Errno
@@ -35,6 +39,9 @@ func (c *Conn) newBatchReader(slots, slotSize int) *Reader {
 		headers:  make([]mmsghdr, slots),
 		messages: make([]Message, slots),
 		clock:    arrivalClock{now: now, wall: now.UnixNano()},
+	}
+	if socket, ok := c.descriptor.(*unpolled); ok && c.coalesce {
+		r.pausable = &socket.readable
 	}
 	buffer := make([]byte, slots*slotSize)
 	for i := range r.slots {
@@ -62,6 +69,9 @@ func (h *mmsghdr) rearm() {
 }
 
 func (r *batchReader) read() ([]Message, error) {
+	if r.pauses {
+		r.pausable.pause(floodPause)
+	}
 	if err := r.conn.raw.Read(r.receive); err != nil {
 		return nil, err
 	}
@@ -70,6 +80,7 @@ func (r *batchReader) read() ([]Message, error) {
 	}
 	now := time.Now()
 	r.clock.startBatch(now, now.UnixNano(), r.n < len(r.slots))
+	size, stamped := 0, !r.clock.stepped
 	for i := range r.n {
 		s, h, m := &r.slots[i], &r.headers[i], &r.messages[i]
 		control := parseControl(s.control[:h.Controllen])
@@ -84,6 +95,11 @@ func (r *batchReader) read() ([]Message, error) {
 			m.From = Peer{Addr: s.name.get(), Local: control.local}
 		}
 		h.rearm()
+		size, stamped = size+len(m.Data), stamped && control.stamp != 0
+	}
+	if r.pausable != nil {
+		r.flood.add(now, r.n, size, r.conn.receiveBuffer)
+		r.pauses = r.flood.flooded && r.clock.drained && stamped
 	}
 	return r.messages[:r.n], nil
 }

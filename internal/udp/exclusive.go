@@ -1,0 +1,76 @@
+package udp
+
+import (
+	"io"
+	"net"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// A descriptor is what a [Conn] needs of its socket.
+type descriptor interface {
+	syscall.Conn
+	SetDeadline(time.Time) error
+	SetReadDeadline(time.Time) error
+	Close() error
+}
+
+// An Exclusive is a socket whose opener has promised only to close it, and only
+// through the Exclusive. Until [Adopt] gets it, it is an ordinary socket.
+type Exclusive struct {
+	*net.UDPConn
+
+	mu    sync.Mutex
+	taken descriptor
+}
+
+// Privacy is true of a dialer that keeps no hold on its lines. No other module can
+// name the type, and so make that promise by accident.
+type Privacy bool
+
+// Claim makes a line [Exclusive] if it is a socket from a private dialer.
+func Claim(dialer any, line io.ReadWriteCloser) io.ReadWriteCloser {
+	d, ok := dialer.(interface{ Privacy() Privacy })
+	if socket, isSocket := line.(*net.UDPConn); ok && isSocket && bool(d.Privacy()) {
+		return &Exclusive{UDPConn: socket}
+	}
+	return line
+}
+
+// take is [New] for a socket that may leave the runtime's poller, after which
+// only Close and the addresses of x still work. The poller is woken by every
+// datagram that comes or goes, awaited or not, and that can cost a sender a third
+// of its time.
+func (x *Exclusive) take(o Options) *Conn {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	conn := New(x.UDPConn, o)
+	if !o.Portable {
+		conn.leavePoller()
+	}
+	x.taken = conn.descriptor
+	return conn
+}
+
+// Close closes the socket, wherever it now is.
+func (x *Exclusive) Close() error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.taken != nil {
+		return x.taken.Close()
+	}
+	return x.UDPConn.Close()
+}
+
+// Adopt returns a Conn for a kernel UDP socket, and nil for anything else, even
+// if it wraps one.
+func Adopt(socket any, o Options) *Conn {
+	switch socket := socket.(type) {
+	case *net.UDPConn:
+		return New(socket, o)
+	case *Exclusive:
+		return socket.take(o)
+	}
+	return nil
+}

@@ -1,0 +1,47 @@
+package udp
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// floodPause is how long a reader lets a flood gather in the socket. Arrival
+	// times are the kernel's, so no figure moves.
+	floodPause = 100 * time.Microsecond
+	// floodGap is the mean time between messages below which they are a flood.
+	floodGap = 60 * time.Microsecond
+	// floodWindow is the time over which that is judged.
+	floodWindow = 2 * time.Millisecond
+	// A pause may fill no more than one part in floodShare of the socket's buffer,
+	// at messageOverhead bytes of the kernel's bookkeeping for each message.
+	floodShare      = 4
+	messageOverhead = 1 << 10
+)
+
+// A floodGauge says when pausing between reads is cheaper than being woken for
+// each message, and safe.
+type floodGauge struct {
+	since           time.Time
+	messages, bytes int64
+	flooded         bool
+}
+
+// add counts a batch. It asks for the size of the socket's buffer only in a flood.
+func (g *floodGauge) add(now time.Time, messages, bytes int, buffer func() int) {
+	g.messages += int64(messages)
+	g.bytes += int64(bytes + messages*messageOverhead)
+	elapsed := now.Sub(g.since)
+	if elapsed < floodWindow {
+		return
+	}
+	perPause := g.bytes * int64(floodPause) / int64(elapsed)
+	*g = floodGauge{since: now, flooded: g.messages > int64(elapsed/floodGap) && perPause <= int64(buffer()/floodShare)}
+}
+
+// receiveBuffer returns the kernel's limit, bookkeeping and all, or 0.
+func (c *Conn) receiveBuffer() int {
+	size, _ := c.option(unix.SOL_SOCKET, unix.SO_RCVBUF)
+	return size
+}
