@@ -19,6 +19,7 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -116,6 +117,16 @@ func TestSocketOptionsApplyAtBothEnds(t *testing.T) {
 	if _, err := attempt(t.Context(), t, speedtest.Config{DSCP: 1}, transport.Single(near)); !errors.Is(err, errors.ErrUnsupported) {
 		t.Errorf("with no socket: %v", err)
 	}
+}
+
+func TestAnUploadNeverRunsTheDefaultCongestionControl(t *testing.T) {
+	addr := serveLoopback(t, new(speedtest.Server))
+	succeed(t, speedtest.Config{Bytes: 1, Congestion: "reno"}, wrapped(transport.TCP(addr), func(c net.Conn) transport.Line {
+		if got := sock.TCPPath(c.(*net.TCPConn)).Congestion; got != "reno" {
+			t.Errorf("the line connected with %s", got)
+		}
+		return c
+	}))
 }
 
 // slowReader makes the receive window the limit.

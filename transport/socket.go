@@ -76,7 +76,11 @@ func (s Socket) dial(ctx context.Context, protocol, addr string) (net.Conn, erro
 	if err != nil {
 		return nil, err
 	}
-	d := net.Dialer{Control: s.control(sock.SetFastOpenDial)}
+	control := s.control(sock.SetFastOpenDial)
+	d := net.Dialer{Control: func(network, address string, raw syscall.RawConn) error {
+		sock.PresetCongestion(ctx, sock.Raw(raw))
+		return control(network, address, raw)
+	}}
 	d.SetMultipathTCP(s.Multipath)
 	if source := netip.AddrPortFrom(s.Source, 0); source.IsValid() {
 		d.LocalAddr = net.TCPAddrFromAddrPort(source)

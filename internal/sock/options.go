@@ -5,11 +5,6 @@ import (
 	"syscall"
 )
 
-// SetCongestion selects a TCP congestion control by name.
-func SetCongestion(c syscall.Conn, name string) error {
-	return set(c, fmt.Sprintf("congestion control %q", name), func(fd descriptor) error { return setCongestion(fd, name) })
-}
-
 // SetTOS sets the IPv4 TOS or IPv6 traffic class byte, which is the DSCP
 // shifted left by two. A dual-stack socket gets both.
 func SetTOS(c syscall.Conn, tos byte) error {
