@@ -3,6 +3,7 @@ package splice
 import (
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -14,7 +15,15 @@ import (
 // the usual sixteen pages, the extra calls would cost more than copying.
 const pipeSize = 1 << 20
 
-const zerosSize = 128 << 10
+const zerosSize = 256 << 10
+
+// The kernel sends a pipe's pages sixteen at a time. Sixteen whole ones are just
+// over loopback's segment, and the rest goes as a packet of its own. So a buffer
+// longer than maxWhole is lent in pieces that are just under it.
+const (
+	maxWhole  = 128 << 10
+	longPiece = 16<<12 - 128
+)
 
 // pool lives while it has lenders.
 type pool struct {
@@ -62,6 +71,7 @@ type lender struct {
 	writer
 	pool    *pool
 	arenas  []*arena
+	pieces  [][]byte
 	copying bool
 	retreat *atomic.Pointer[error]
 }
@@ -83,6 +93,19 @@ func (c *conn) NewLender(shared *Pool) Lender {
 }
 
 func (l *lender) Zeros() []byte { return l.pool.zeros }
+
+func (l *lender) WriteBuffers(buffers [][]byte) error {
+	l.pieces = l.pieces[:0]
+	for _, b := range buffers {
+		if len(b) > maxWhole {
+			l.pieces = slices.AppendSeq(l.pieces, slices.Chunk(b, longPiece))
+		} else {
+			l.pieces = append(l.pieces, b)
+		}
+	}
+	defer clear(l.pieces)
+	return l.writer.WriteBuffers(l.pieces)
+}
 
 func (l *lender) lend(fd uintptr) (done bool) {
 	if l.copying {

@@ -41,7 +41,7 @@ func TestLentPagesArriveAsTheyWereWhenWritten(t *testing.T) {
 				header, body := headers(5000), bodies(1+i*i*1000)
 				copy(header, bytes.Repeat([]byte{byte(i)}, len(header)))
 				copy(body, bytes.Repeat([]byte{^byte(i)}, len(body)))
-				want = append(append(append(want, header...), body...), make([]byte, 128<<10)...)
+				want = append(append(append(want, header...), body...), make([]byte, zerosSize)...)
 				err = l.WriteBuffers([][]byte{header, body, l.Zeros()})
 			}
 			l.Release()

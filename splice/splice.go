@@ -46,7 +46,7 @@ type Lender interface {
 	// NewArena returns a function that gives size bytes of zeros, to be filled
 	// once. They must not be touched after its next call, or Release.
 	NewArena() func(size int) []byte
-	// Zeros returns 128 KiB of them, which must not be changed.
+	// Zeros returns 256 KiB of them, which must not be changed.
 	Zeros() []byte
 	// WriteBuffers is [Conn.WriteBuffers] for buffers from those two.
 	WriteBuffers(buffers [][]byte) error

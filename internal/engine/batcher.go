@@ -19,7 +19,7 @@ const (
 	// faster than we can copy them together.
 	minGather = 8 << 10
 	// minLend is the size from which lending pages is faster than copying them.
-	minLend = 64 << 10
+	minLend = 32 << 10
 	// maxGather is the payload of one gathered write. With its headers, it fits
 	// in a lender's pipe.
 	maxGather = 896 << 10
