@@ -13,6 +13,11 @@ import (
 	"github.com/speedtest/speedtest/stats"
 )
 
+// maxPreciseStreams bounds the streams that each get a kernel timer. Their frames
+// fall due together, so more wait longer for one another than the runtime's own
+// timers are late.
+const maxPreciseStreams = 64
+
 // Env is what an [Endpoint] gets from the client or server that runs it.
 type Env struct {
 	Server bool
@@ -145,7 +150,7 @@ func newEndpoint(link *Link, p Params, env Env) *Endpoint {
 	}
 	outbound, _ := e.directions()
 	// A kernel timer would stall virtual time, which only in-process lines have.
-	e.sleeper = pacing.NewSleeper(p.Rate > 0 && p.Has(outbound) && link.socket != nil && !link.Unproven())
+	e.sleeper = pacing.NewSleeper(p.Rate > 0 && p.Has(outbound) && p.Streams <= maxPreciseStreams && link.socket != nil && !link.Unproven())
 	e.watch.open(time.Now(), &p, env.Caps)
 	if p.Has(frame.Extended) {
 		e.dialect = &extended{Endpoint: e}
