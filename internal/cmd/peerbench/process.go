@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -48,6 +49,9 @@ func (b *bench) runOnce(ctx context.Context, c contender) (s sample, err error) 
 	if err != nil {
 		return s, err
 	}
+	// A child's peak memory starts from its parent's, so bring ours down.
+	debug.FreeOSMemory()
+	_ = os.WriteFile("/proc/self/clear_refs", []byte("5"), 0)
 	if err := server.Start(); err != nil {
 		return s, err
 	}
