@@ -63,9 +63,10 @@ func (c *DatagramConn) Read(b []byte) (int, error) {
 
 // Write sends one datagram.
 func (c *DatagramConn) Write(b []byte) (int, error) {
+	p := c.out.newPacket(b)
 	c.path.mu.Lock()
 	defer c.path.mu.Unlock()
-	return c.send(c.flow, b)
+	return c.send(c.flow, p)
 }
 
 // WriteTo is Write. There is only one peer, so it ignores the address.
@@ -130,9 +131,10 @@ func (s *packetConn) WriteTo(b []byte, addr net.Addr) (int, error) {
 		return 0, s.opError("write", syscall.EINVAL)
 	}
 	to := netip.AddrPortFrom(udp.AddrPort().Addr().Unmap(), udp.AddrPort().Port())
+	p := s.out.newPacket(b)
 	s.path.mu.Lock()
 	defer s.path.mu.Unlock()
-	return s.send(cmp.Or(s.flows[to], s.stray), b)
+	return s.send(cmp.Or(s.flows[to], s.stray), p)
 }
 
 func (s *packetConn) Close() error {
@@ -164,28 +166,36 @@ func (s *datagramSocket) receive(p *packet) bool {
 	return (p.end != nil || !full) && s.accept(p)
 }
 
-func (s *datagramSocket) send(f *flow, b []byte) (int, error) {
+func (s *datagramSocket) send(f *flow, p *packet) (int, error) {
 	if err := s.usable(&s.writable); err != nil {
 		return 0, s.opError("write", err)
 	}
-	now := time.Now()
-	fits := s.out.sendDatagram(now, f, b)
+	now, size := time.Now(), len(p.Data)
+	fits := s.out.sendDatagram(now, f, p)
 	s.out.advance(now)
-	if !fits && (s.out.MTUPolicy != MTUSilent || len(b) > maxDatagram) {
+	if !fits && (s.out.MTUPolicy != MTUSilent || size > maxDatagram) {
 		return 0, s.opError("write", syscall.EMSGSIZE)
 	}
-	return len(b), nil
+	return size, nil
 }
 
 // ReadFrom receives one datagram and tells who sent it.
 func (s *datagramSocket) ReadFrom(b []byte) (int, net.Addr, error) {
+	p, err := s.next()
+	if err != nil {
+		return 0, nil, err
+	}
+	defer s.in.recycle(p)
+	return copy(b, p.body), p.flow.from, nil
+}
+
+func (s *datagramSocket) next() (*packet, error) {
 	s.path.mu.Lock()
 	defer s.path.mu.Unlock()
 	if err := s.awaitPacket(); err != nil {
-		return 0, nil, err
+		return nil, err
 	}
-	p := s.take()
-	return copy(b, p.body), p.flow.from, nil
+	return s.take(), nil
 }
 
 // MaxDatagramSize returns the outgoing link's MTU if that is declared, and

@@ -26,7 +26,9 @@ func NewModel(link Link, seed uint64, receive func(datagram []byte) bool) (*Mode
 }
 
 // Send puts a copy of datagram on the link at the given time.
-func (m *Model) Send(now time.Time, datagram []byte) { m.wire.sendDatagram(now, m.flow, datagram) }
+func (m *Model) Send(now time.Time, datagram []byte) {
+	m.wire.sendDatagram(now, m.flow, m.wire.newPacket(datagram))
+}
 
 // Deliver delivers what is due by now, and returns when to call it next. It
 // returns false if the link is empty.

@@ -123,17 +123,3 @@ func (l *lane) wake() {
 	l.wakeAt = time.Time{}
 	l.advance(time.Now())
 }
-
-// A fifo is a queue. The zero value is empty.
-type fifo[T any] struct{ items []T }
-
-func (q *fifo[T]) len() int    { return len(q.items) }
-func (q *fifo[T]) front() T    { return q.items[0] }
-func (q *fifo[T]) push(item T) { q.items = append(q.items, item) }
-
-func (q *fifo[T]) pop() T {
-	item := q.items[0]
-	clear(q.items[:1])
-	q.items = q.items[1:]
-	return item
-}

@@ -1,7 +1,6 @@
 package netsim
 
 import (
-	"bytes"
 	"cmp"
 	"io"
 	"net"
@@ -41,7 +40,7 @@ type streamConn struct {
 	segmentSize int
 	window      int
 
-	unsent      fifo[[]byte]
+	unsent      fifo[*packet]
 	unsentBytes int
 	outstanding int   // the cost of segments sent and not yet read
 	ending      error // to send once the send buffer is empty
@@ -94,7 +93,7 @@ func (c *streamConn) Write(b []byte) (n int, err error) {
 			return n, err
 		}
 		size := min(len(b)-n, c.segmentSize)
-		c.unsent.push(bytes.Clone(b[n : n+size]))
+		c.unsent.push(c.out.newPacket(b[n : n+size]))
 		c.unsentBytes += size
 		n += size
 		c.flush()
@@ -136,16 +135,16 @@ func (c *streamConn) nextSize() int {
 	if c.unsent.len() == 0 {
 		return 0
 	}
-	return len(c.unsent.front())
+	return len(c.unsent.front().Data)
 }
 
 func (c *streamConn) takeTurn(now time.Time) {
 	c.hasTurn = false
 	if c.unsent.len() > 0 { // unless the line broke while it waited
-		data := c.unsent.pop()
-		c.unsentBytes -= len(data)
-		c.outstanding += len(data) + packetOverhead
-		c.out.sendSegment(now, c.flow, data, c.path.repairTime())
+		p := c.unsent.pop()
+		c.unsentBytes -= len(p.Data)
+		c.outstanding += p.cost()
+		c.out.sendSegment(now, c.flow, p, c.path.repairTime())
 		c.writable.Broadcast()
 	}
 	c.askTurn(now)
@@ -154,7 +153,7 @@ func (c *streamConn) takeTurn(now time.Time) {
 // abandonWrites empties the send buffer, which nobody is left to read.
 func (c *streamConn) abandonWrites(err error) {
 	c.writeErr = cmp.Or(c.writeErr, err)
-	c.unsent, c.unsentBytes, c.ending = fifo[[]byte]{}, 0, nil
+	c.unsent, c.unsentBytes, c.ending = fifo[*packet]{}, 0, nil
 	c.writable.Broadcast()
 }
 
@@ -173,7 +172,9 @@ func (c *streamConn) Read(b []byte) (n int, err error) {
 		n += copied
 		if c.readOffset += copied; c.readOffset == len(body) {
 			c.readOffset = 0
-			c.peer.outstanding -= c.take().cost()
+			p := c.take()
+			c.peer.outstanding -= p.cost()
+			c.in.recycle(p)
 		}
 	}
 	c.peer.flush()

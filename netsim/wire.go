@@ -7,16 +7,12 @@ import (
 	"math"
 	"math/rand/v2"
 	"net"
+	"sync"
 	"time"
 )
 
-const (
-	// maxInFlight bounds the memory of datagrams on a link with no Rate.
-	maxInFlight = 256 << 20
-	// packetOverhead is about what a packet costs besides its bytes. Charging
-	// for it keeps empty datagrams bounded too.
-	packetOverhead = 256
-)
+// maxInFlight bounds the memory of datagrams on a link with no Rate.
+const maxInFlight = 256 << 20
 
 // A wire is the model of one link. It reads no clock and takes no lock.
 type wire struct {
@@ -29,6 +25,7 @@ type wire struct {
 	inFlight      schedule
 	inFlightBytes int
 	scheduled     uint64
+	used          sync.Pool // of packets
 }
 
 // A flow is one direction of one line. Each has its own random numbers, so
@@ -44,17 +41,6 @@ type flow struct {
 	lastDue time.Time // of anything scheduled so far
 }
 
-// A packet is a datagram, a stream segment or the end of a flow.
-type packet struct {
-	Event
-	flow     *flow
-	body     []byte  // what the receiver gets; shares Data unless Corrupted
-	original *packet // set on a duplicate
-	segment  bool
-	end      error  // set on an ending: what the receiver's reads return
-	order    uint64 // breaks ties between equal times
-}
-
 func newFlow(seed uint64, line int, down bool, receive func(*packet) bool) *flow {
 	var key [32]byte
 	binary.LittleEndian.PutUint64(key[0:], seed)
@@ -67,22 +53,18 @@ func newFlow(seed uint64, line int, down bool, receive func(*packet) bool) *flow
 
 func (f *flow) chance(p float64) bool { return p > 0 && f.random.Float64() < p }
 
-func (p *packet) cost() int { return len(p.body) + packetOverhead }
-
-// enter starts a packet on its way. It keeps data.
-func (w *wire) enter(now time.Time, f *flow, data []byte) *packet {
-	p := &packet{flow: f, body: data}
-	p.Datagram = Datagram{Line: f.line, Seq: f.sent, Sent: now, Data: data}
-	p.At = now
+// enter starts a packet on its way.
+func (w *wire) enter(now time.Time, f *flow, p *packet) {
+	p.flow, p.Line, p.Seq, p.Sent, p.At = f, f.line, f.sent, now, now
 	f.sent++
-	w.ledger.enter(len(data))
-	return p
+	w.ledger.enter(len(p.Data))
 }
 
 // sendDatagram decides a datagram's fate, and reports whether it fits the MTU.
-func (w *wire) sendDatagram(now time.Time, f *flow, data []byte) bool {
-	p := w.enter(now, f, bytes.Clone(data))
-	if len(data) > w.MTU {
+func (w *wire) sendDatagram(now time.Time, f *flow, p *packet) bool {
+	p.shared = w.Script != nil || w.Observe != nil
+	w.enter(now, f, p)
+	if len(p.Data) > w.MTU {
 		w.settle(p, Oversize)
 		return false
 	}
@@ -103,7 +85,7 @@ func (w *wire) sendDatagram(now time.Time, f *flow, data []byte) bool {
 	case w.idleAt.Sub(now) > w.Queue || w.inFlightBytes > maxInFlight:
 		w.settle(p, QueueDrop)
 	default:
-		p.At = w.serialize(now, len(data)).Add(transit + max(fault.Delay, 0))
+		p.At = w.serialize(now, len(p.Data)).Add(transit + max(fault.Delay, 0))
 		w.schedule(p)
 		if doubled {
 			w.duplicate(p, 0)
@@ -117,8 +99,8 @@ func (w *wire) sendDatagram(now time.Time, f *flow, data []byte) bool {
 
 // sendSegment sends part of a stream, which must have waited for roomAt. Each
 // loss costs it one repair time.
-func (w *wire) sendSegment(now time.Time, f *flow, data []byte, repair time.Duration) {
-	p := w.enter(now, f, data)
+func (w *wire) sendSegment(now time.Time, f *flow, p *packet, repair time.Duration) {
+	w.enter(now, f, p)
 	p.segment = true
 	if w.Loss == 1 {
 		w.settle(p, Lost)
@@ -132,7 +114,7 @@ func (w *wire) sendSegment(now time.Time, f *flow, data []byte, repair time.Dura
 		transit += time.Duration(min(losses*float64(repair), float64(maxDuration)))
 	}
 	w.corrupt(p)
-	p.At = later(w.serialize(now, len(data)).Add(transit), f.lastDue)
+	p.At = later(w.serialize(now, len(p.Data)).Add(transit), f.lastDue)
 	w.schedule(p)
 }
 
@@ -163,6 +145,7 @@ func (w *wire) corrupt(p *packet) {
 }
 
 func (w *wire) duplicate(p *packet, after time.Duration) {
+	p.shared = true
 	extra := *p
 	extra.Duplicate, extra.original, extra.At = true, p, p.At.Add(after)
 	w.schedule(&extra)
