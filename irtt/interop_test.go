@@ -17,14 +17,14 @@ import (
 	"github.com/speedtest/speedtest/transport"
 )
 
-func needProgram(t *testing.T) {
+func needProgram(t testing.TB) {
 	if _, err := exec.LookPath("irtt"); err != nil {
 		t.Skip("the irtt program is not installed")
 	}
 }
 
 // startProgramServer runs irtt's server until the test ends, and returns its address.
-func startProgramServer(t *testing.T, args string) string {
+func startProgramServer(t testing.TB, args string) string {
 	cmd := exec.CommandContext(t.Context(), "irtt", strings.Fields("server -b 127.0.0.1:0 "+args)...)
 	output, err := cmd.StdoutPipe()
 	if err == nil {
