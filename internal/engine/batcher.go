@@ -40,7 +40,8 @@ type batcher struct {
 	content frame.Content
 	wrote   bool
 
-	layout     func(h *frame.Header, frames int) error
+	// write sends frames that are like h, and advances h.Sequence past them.
+	write      func(b *batcher, h *frame.Header, frames int) error
 	buf        []byte
 	batch, max int // frames in one write: now, and at most
 
@@ -69,25 +70,25 @@ func newBatcher(l *Link, p *Params, content frame.Content, direction frame.Flags
 	case l.batches:
 		room := purse.buffer(largeBuffer)
 		if l.MaxDatagram == 0 && stride > room {
-			b.layout, b.buf = b.piecemeal, make([]byte, frame.HeaderSize+room)
+			b.write, b.buf = (*batcher).piecemeal, make([]byte, frame.HeaderSize+room)
 			break
 		}
-		b.layout, b.max = b.pack, max(room/stride, 1)
+		b.write, b.max = (*batcher).pack, max(room/stride, 1)
 		if whole := udp.SegmentsPerMessage(stride); l.udp != nil && b.max > whole {
 			b.max -= b.max % whole
 		}
 		b.buf = make([]byte, b.max*stride)
 	case table > 0:
-		b.layout = b.inPlace
+		b.write = (*batcher).inPlace
 	default:
-		b.layout, b.buf = b.piecemeal, make([]byte, frame.HeaderSize+min(size, largeBuffer))
+		b.write, b.buf = (*batcher).piecemeal, make([]byte, frame.HeaderSize+min(size, largeBuffer))
 	}
 	b.payload.Window(0, size) // fills the table before the clock runs
 	return b
 }
 
 func (b *batcher) prepareGather(size int, lending *splice.Pool) {
-	b.layout, b.max = b.gather, max(maxGather/size, 1)
+	b.write, b.max = (*batcher).gather, max(maxGather/size, 1)
 	if size >= minLend {
 		b.lender = b.link.fast.NewLender(lending)
 	}
@@ -118,7 +119,9 @@ func (b *batcher) capacity(sequence uint64) int {
 	return b.batch
 }
 
+// adapt takes note of a write that succeeded.
 func (b *batcher) adapt(frames int, took time.Duration) {
+	b.wrote = true
 	switch {
 	case took > slowWrite:
 		b.batch = max(frames/2, 1)
@@ -127,10 +130,9 @@ func (b *batcher) adapt(frames int, took time.Duration) {
 	}
 }
 
-// write sends frames that are like h, and advances h.Sequence past them.
-func (b *batcher) write(h *frame.Header, frames int) error {
-	err := b.layout(h, frames)
-	if size := frame.HeaderSize + h.Length; err != nil && b.link.MaxDatagram > 0 && size > SafeDatagram {
+// explain names the size as the cause of a failed write, where it is likely.
+func (b *batcher) explain(err error, payload int) error {
+	if size := frame.HeaderSize + payload; b.link.MaxDatagram > 0 && size > SafeDatagram {
 		// Lines have errors of their own for this. One on the first DATA, after the
 		// handshake's small frames went through, is very likely among them.
 		gone := errors.Is(err, net.ErrClosed) || errors.Is(err, io.ErrClosedPipe) || errors.Is(err, syscall.ECONNREFUSED)
@@ -138,7 +140,6 @@ func (b *batcher) write(h *frame.Header, frames int) error {
 			return &SizeError{size, err}
 		}
 	}
-	b.wrote = true
 	return err
 }
 

@@ -20,6 +20,7 @@ func NewGroup() *Group {
 	return &Group{epoch: time.Now().Add(-time.Microsecond)}
 }
 
+func (g *Group) now() time.Duration              { return time.Since(g.epoch) }
 func (g *Group) clock(t time.Time) time.Duration { return max(t.Sub(g.epoch), time.Microsecond) }
 func (g *Group) time(d time.Duration) time.Time  { return g.epoch.Add(d) }
 func (g *Group) stamp(t time.Time) uint64        { return uint64(g.clock(t) / time.Microsecond) }

@@ -98,7 +98,13 @@ func NewLink(line transport.Line, fastPaths bool) *Link {
 			l.Addr = addr
 		}
 	}
-	l.send = func(b []byte, _ int) error { return writeAll(line, b) }
+	l.send = func(b []byte, _ int) error {
+		n, err := line.Write(b)
+		if err == nil && n != len(b) {
+			return fmt.Errorf("the line took %d bytes of a write of %d, and gave no error", n, len(b))
+		}
+		return err
+	}
 
 	if conn := adoptUDP(line, fastPaths); conn != nil {
 		l.MaxDatagram = maxKernelDatagram
@@ -116,7 +122,7 @@ func NewLink(line transport.Line, fastPaths bool) *Link {
 		}
 	}
 	if l.MaxDatagram > 0 && l.udp == nil && !l.batches {
-		l.send = func(b []byte, _ int) error { return writeDatagram(line, b) }
+		l.send = retryingSize(l.send)
 	}
 	if l.MaxDatagram > 0 {
 		l.reader = newDatagramReader(l)
@@ -146,22 +152,15 @@ func (l *Link) choosePaths(p *Params) {
 	}
 }
 
-func writeAll(line transport.Line, b []byte) error {
-	n, err := line.Write(b)
-	if err == nil && n != len(b) {
-		return fmt.Errorf("the line took %d bytes of a write of %d, and gave no error", n, len(b))
-	}
-	return err
-}
-
-// writeDatagram tries again after EMSGSIZE, which a socket under the line also
+// retryingSize tries again after EMSGSIZE, which a socket under the line also
 // gives once for each report of a smaller MTU.
-func writeDatagram(line transport.Line, b []byte) error {
-	err := writeAll(line, b)
-	if errors.Is(err, syscall.EMSGSIZE) {
-		return writeAll(line, b)
+func retryingSize(send func([]byte, int) error) func([]byte, int) error {
+	return func(b []byte, size int) error {
+		if err := send(b, size); err == nil || !errors.Is(err, syscall.EMSGSIZE) {
+			return err
+		}
+		return send(b, size)
 	}
-	return err
 }
 
 func batchSender(line transport.BatchLine) func([]byte, int) error {

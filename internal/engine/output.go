@@ -23,16 +23,17 @@ func (e *Endpoint) writeLoop() error {
 	if e.sender != nil {
 		defer e.sender.out.release()
 	}
-	now := time.Now()
+	clock := e.env.Group
+	now := clock.now()
 	turnBegan, turnFrom := now, uint64(0)
 	for !e.stopped.Load() {
 		if e.queued.Load() != 0 {
 			if err := e.writeQueued(); err != nil {
 				return err
 			}
-			now = time.Now()
+			now = clock.now()
 		}
-		next := now.Add(forever)
+		next := now + forever
 		if e.sending.Load() {
 			var err error
 			if now, next, err = e.writeData(now); err != nil {
@@ -40,24 +41,24 @@ func (e *Endpoint) writeLoop() error {
 			}
 		}
 		switch {
-		case next.After(now):
-			e.sleeper.Sleep(next)
-			now = time.Now()
+		case next > now:
+			e.sleeper.Sleep(clock.time(next))
+			now = clock.now()
 			turnBegan = now
-		case e.params.Streams == 1 && now.Sub(turnBegan) < soleTurn:
+		case e.params.Streams == 1 && now-turnBegan < soleTurn:
 		case e.link.batches || e.sender.header.Sequence-turnFrom >= framesPerTurn:
 			runtime.Gosched()
-			now = time.Now()
+			now = clock.now()
 			turnBegan, turnFrom = now, e.sender.header.Sequence
 		}
 	}
 	return nil
 }
 
-func (e *Endpoint) writeData(now time.Time) (after, next time.Time, err error) {
-	if e.sender.start.IsZero() && e.sender.measuring() {
+func (e *Endpoint) writeData(now time.Duration) (after, next time.Duration, err error) {
+	if e.sender.start == 0 && e.sender.measuring() {
 		e.startPath()
-		now = time.Now()
+		now = e.env.Group.now()
 	}
 	after, next, done, err := e.sender.step(now)
 	if err != nil && stillWritable(err) {

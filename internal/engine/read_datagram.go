@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"slices"
 	"syscall"
 	"time"
 
@@ -123,20 +124,22 @@ func (r *datagramReader) attach(e *Endpoint) {
 
 func batchReader(line transport.BatchLine, slots, slotSize int) func() ([]udp.Message, error) {
 	buffers, sizes, messages := make([][]byte, slots), make([]int, slots), make([]udp.Message, slots)
-	for i := range buffers {
-		buffers[i] = make([]byte, slotSize)
-	}
+	all := make([]byte, slots*slotSize)
+	buffers = slices.AppendSeq(buffers[:0], slices.Chunk(all, slotSize))
 	return func() ([]udp.Message, error) {
 		n, err := line.ReadBatch(buffers, sizes)
 		if err != nil {
 			return nil, err
 		}
-		now := time.Now()
-		for i := range n {
-			m := &messages[i]
-			m.Data, m.Segment, m.Time = buffers[i][:sizes[i]], sizes[i], now
+		// Full slots lie end to end, as the kernel's coalesced datagrams do.
+		now, read := time.Now(), messages[:0]
+		for first, i := 0, 0; i < n; i++ {
+			if i == n-1 || sizes[i] < slotSize || sizes[i+1] == 0 {
+				read = append(read, udp.Message{Data: all[first*slotSize : i*slotSize+sizes[i]], Segment: sizes[first], Time: now})
+				first = i + 1
+			}
 		}
-		return messages[:n], nil
+		return read, nil
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 )
 
 // A sender decides when one direction's DATA frames go, and counts them. Only the
-// writer goroutine calls step.
+// writer goroutine calls step. Times are on the group's clock.
 type sender struct {
 	params *Params
 	group  *Group
@@ -23,7 +23,7 @@ type sender struct {
 	allowed int64
 
 	// The phase in hand: warm-up, or the measured part.
-	start, end time.Time // start is zero between phases; end is zero if there is none
+	start, end time.Duration // start is 0 between phases
 	bytesLeft  int64
 	framesLeft int64
 	pacer      *pacing.Pacer
@@ -43,10 +43,10 @@ func newSender(p *Params, group *Group, direction frame.Flags, out *batcher, all
 
 func (s *sender) measuring() bool { return s.header.Flags&frame.Warmup == 0 }
 
-func (s *sender) beginPhase(now time.Time) {
+func (s *sender) beginPhase(now time.Duration) {
 	p := s.params
 	length := p.Warmup
-	s.start, s.end, s.header.Sequence = now, time.Time{}, 0
+	s.start, s.end, s.header.Sequence = now, math.MaxInt64, 0
 	s.bytesLeft, s.framesLeft = math.MaxInt64, math.MaxInt64
 	if s.measuring() {
 		length = p.Duration
@@ -55,10 +55,10 @@ func (s *sender) beginPhase(now time.Time) {
 		}
 	}
 	if length > 0 {
-		s.end = now.Add(length)
+		s.end = now + length
 	}
 	if p.Rate > 0 {
-		s.pacer = pacing.NewPacer(float64(p.Rate)/8/float64(p.PayloadSize), now)
+		s.pacer = pacing.NewPacer(float64(p.Rate)/8/float64(p.PayloadSize), s.group.time(now))
 		if length > 0 {
 			s.framesLeft = FramesDue(length, p.Rate, p.PayloadSize)
 		}
@@ -79,14 +79,14 @@ func FramesDue(length time.Duration, rate uint64, payload int) int64 {
 
 // step sends at most one batch. It returns the time after that, when to call it
 // again, and whether the last frame has gone.
-func (s *sender) step(now time.Time) (after, next time.Time, done bool, err error) {
-	if s.start.IsZero() {
+func (s *sender) step(now time.Duration) (after, next time.Duration, done bool, err error) {
+	if s.start == 0 {
 		s.beginPhase(now)
 	}
-	if s.bytesLeft == 0 || !s.end.IsZero() && !now.Before(s.end) {
+	if s.bytesLeft == 0 || now >= s.end {
 		done = s.measuring()
 		s.noteForgiven(now)
-		s.start, s.header.Flags = time.Time{}, s.header.Flags&^frame.Warmup
+		s.start, s.header.Flags = 0, s.header.Flags&^frame.Warmup
 		return now, now, done, nil
 	}
 	if s.framesLeft == 0 {
@@ -100,32 +100,23 @@ func (s *sender) step(now time.Time) (after, next time.Time, done bool, err erro
 		}
 	}
 	if s.pacer != nil {
-		if frames, next = s.pacer.Take(now, frames); frames == 0 {
-			if !s.end.IsZero() && next.After(s.end) {
-				next = s.end
-			}
-			return now, next, false, nil
+		var due time.Time
+		if frames, due = s.pacer.Take(s.group.time(now), frames); frames == 0 {
+			return now, min(s.group.clock(due), s.end), false, nil
 		}
 	}
-	after, err = s.send(now, frames, size)
-	return after, after, false, err
-}
-
-func (s *sender) send(now time.Time, frames, size int) (after time.Time, err error) {
-	began := s.group.clock(now)
-	s.header.Length, s.header.Time = size, uint64(began/time.Microsecond)
-	if err := s.out.write(&s.header, frames); err != nil {
-		return now, err
+	s.header.Length, s.header.Time = size, uint64(now/time.Microsecond)
+	if err := s.out.write(s.out, &s.header, frames); err != nil {
+		return now, now, false, s.out.explain(err, size)
 	}
-	took := time.Since(now) // half the cost of time.Now
-	s.out.adapt(frames, took)
-	bytes := int64(frames) * int64(size)
-	s.bytesLeft, s.allowed, s.framesLeft = s.bytesLeft-bytes, s.allowed-bytes, s.framesLeft-int64(frames)
-	s.count(began, began+took, int64(frames), bytes)
-	return now.Add(took), nil
+	after = s.group.now()
+	s.out.adapt(frames, after-now)
+	s.count(now, after, int64(frames), int64(frames)*int64(size))
+	return after, after, false, nil
 }
 
 func (s *sender) count(began, ended time.Duration, frames, bytes int64) {
+	s.bytesLeft, s.allowed, s.framesLeft = s.bytesLeft-bytes, s.allowed-bytes, s.framesLeft-frames
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.written += bytes
@@ -145,11 +136,11 @@ func (s *sender) count(began, ended time.Duration, frames, bytes int64) {
 	}
 }
 
-func (s *sender) noteForgiven(now time.Time) {
+func (s *sender) noteForgiven(now time.Duration) {
 	if s.pacer != nil && s.measuring() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.sent.Forgiven = s.pacer.Forgiven(now)
+		s.sent.Forgiven = s.pacer.Forgiven(s.group.time(now))
 	}
 }
 
