@@ -19,7 +19,7 @@ type intervals struct {
 	// These belong to the goroutine that called Run.
 	kept        []stats.Interval
 	retransmits int64
-	owed        int64 // loss that was reported live, and later taken back
+	live        liveLoss
 }
 
 func newIntervals(direction Direction, config *Config) *intervals {
@@ -102,15 +102,21 @@ func (v *intervals) report(interval stats.Interval, lines []clientLine) {
 		v.retransmits = max(v.retransmits, path.Retransmits)
 	}
 	v.keep(interval)
-	if v.callback == nil {
-		return
+	if v.callback != nil {
+		v.callback(v.direction, v.live.settle(interval))
 	}
+}
+
+// liveLoss is loss that was reported live, and later taken back. A report that has
+// gone cannot be changed, so later ones make up for it.
+type liveLoss struct{ owed int64 }
+
+func (l *liveLoss) settle(interval stats.Interval) stats.Interval {
 	if interval.Lost != nil {
-		// A report that has gone cannot be changed, so later ones make up for it.
-		lost := *interval.Lost - v.owed
-		interval.Lost, v.owed = new(max(lost, 0)), max(-lost, 0)
+		lost := *interval.Lost - l.owed
+		interval.Lost, l.owed = new(max(lost, 0)), max(-lost, 0)
 	}
-	v.callback(v.direction, interval)
+	return interval
 }
 
 // keep stores an interval. Datagrams that came late take their loss back from

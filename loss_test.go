@@ -1,6 +1,7 @@
 package speedtest_test
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -12,6 +13,7 @@ import (
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/netsim"
+	"github.com/speedtest/speedtest/stats"
 )
 
 // thousandASecond sends frame n at n milliseconds.
@@ -348,6 +350,29 @@ func TestReportsFitASmallDatagram(t *testing.T) {
 		_, err := attempt(t.Context(), t, config, serveDatagrams(t, new(speedtest.Server), symmetric(netsim.Link{MTU: 255})))
 		if _, ok := errors.AsType[*speedtest.ConfigError](err); !ok {
 			t.Errorf("on a smaller line: %v", err)
+		}
+	})
+}
+
+func TestAServersLiveLossMakesUpForLateDatagrams(t *testing.T) {
+	virtual(t, "upload", func(t *testing.T) {
+		path := symmetric(netsim.Link{Delay: 10 * ms, Script: onMeasured(func(n uint64) (f netsim.Fault) {
+			if f.Drop = n >= 2500 && n < 2520; n >= 500 && n < 510 {
+				f.Delay = time.Second
+			}
+			return f
+		})})
+		var lost int64
+		served := make(chan struct{})
+		server := &speedtest.Server{
+			OnInterval: func(_ *speedtest.Request, _ speedtest.Direction, i stats.Interval) {
+				lost += *cmp.Or(i.Lost, new(int64))
+			},
+			OnResult: func(*speedtest.Request, *speedtest.Result) { close(served) },
+		}
+		succeed(t, thousandASecond(speedtest.Upload, 3*time.Second), servePackets(t, server, path))
+		if <-served; lost != 20 {
+			t.Errorf("the intervals lost %d, want 20", lost)
 		}
 	})
 }

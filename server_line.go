@@ -1,7 +1,6 @@
 package speedtest
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -12,7 +11,6 @@ import (
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/engine"
 	"github.com/speedtest/speedtest/internal/extension"
-	"github.com/speedtest/speedtest/stats"
 )
 
 // handshakeTime bounds a line's life until its test is accepted.
@@ -205,54 +203,12 @@ func (l *serverLine) run(request *Request, record *lineRecord) {
 	var watching sync.WaitGroup
 	ended := make(chan struct{})
 	if s.OnInterval != nil && !request.Probe {
-		watching.Go(func() { l.reportIntervals(request, endpoint, ended) })
+		watching.Go(func() { s.reportIntervals(request, endpoint, ended) })
 	}
 	record.err = publicError(endpoint.Run(l.ctx))
 	record.account = new(endpoint.Account())
 	close(ended)
 	watching.Wait()
-}
-
-// reportIntervals samples the line's own counters until it has ended.
-func (l *serverLine) reportIntervals(request *Request, endpoint *engine.Endpoint, ended <-chan struct{}) {
-	period := cmp.Or(l.server.Interval, time.Second)
-	upload, download := stats.NewTimeline(1, period), stats.NewTimeline(1, period)
-	began := time.Now()
-	ticker := time.NewTicker(period)
-	defer ticker.Stop()
-	for last := false; !last; {
-		select {
-		case <-ticker.C:
-		case <-ended:
-			last = true
-		}
-		elapsed, local := time.Since(began), endpoint.Account().Local
-		report := func(direction Direction, timeline *stats.Timeline, totals stats.Mark) {
-			var intervals []stats.Interval
-			if totals.Index = int64(elapsed / period); last {
-				timeline.Finish(0, totals)
-				intervals = timeline.Close(elapsed)
-			} else {
-				timeline.Add(0, totals)
-				interval, _ := timeline.Next()
-				intervals = append(intervals, interval)
-			}
-			for _, interval := range intervals {
-				if interval.Offered = direction == Download; interval.Offered {
-					interval.Lost = nil
-				} else if interval.Lost != nil {
-					interval.Lost = new(max(*interval.Lost, 0))
-				}
-				l.server.OnInterval(request, direction, interval)
-			}
-		}
-		if r := local.Receiving; r != nil {
-			report(Upload, upload, markOf(&r.Received))
-		}
-		if s := local.Sending; s != nil {
-			report(Download, download, stats.Mark{Bytes: s.Bytes, Packets: s.Packets})
-		}
-	}
 }
 
 func (l *serverLine) count(res *Result, err error) {
