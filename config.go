@@ -50,6 +50,9 @@ const (
 	maxTime = math.MaxInt32 * time.Millisecond
 )
 
+// DefaultDuration is the length of a test that sets neither Duration nor Bytes.
+const DefaultDuration = 10 * time.Second
+
 // Config describes a test. The zero value is a ten-second upload on one stream.
 type Config struct {
 	// Direction defaults to [Upload].
@@ -154,7 +157,7 @@ func (c Config) withDefaults() Config {
 	c.Interval = cmp.Or(c.Interval, time.Second)
 	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, 10*time.Second)
 	if c.Bytes == 0 {
-		c.Duration = cmp.Or(c.Duration, 10*time.Second)
+		c.Duration = cmp.Or(c.Duration, DefaultDuration)
 	}
 	c.Logger = orDiscard(c.Logger)
 	return c

@@ -222,7 +222,7 @@ func (m Module) length() time.Duration {
 		length += time.Second // of probing the idle path
 	}
 	if m.Config.Bytes == 0 {
-		length += cmp.Or(m.Config.Duration, 10*time.Second)
+		length += cmp.Or(m.Config.Duration, speedtest.DefaultDuration)
 	}
 	return length
 }

@@ -70,7 +70,7 @@ func (f testFlags) config() (cfg speedtest.Config, err error) {
 		cfg.Direction = speedtest.Bidirectional
 	}
 	if f.Time == nil && f.Bytes == nil {
-		cfg.Duration = 10 * time.Second // the progress bar needs to know
+		cfg.Duration = speedtest.DefaultDuration // the progress bar needs to know
 	}
 	if isZero(f.Bitrate) {
 		cfg.Rate = speedtest.Unlimited
