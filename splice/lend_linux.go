@@ -17,14 +17,6 @@ const pipeSize = 1 << 20
 
 const zerosSize = 256 << 10
 
-// The kernel sends a pipe's pages sixteen at a time. Sixteen whole ones are just
-// over loopback's segment, and the rest goes as a packet of its own. So a buffer
-// longer than maxWhole is lent in pieces that are just under it.
-const (
-	maxWhole  = 128 << 10
-	longPiece = 16<<12 - 128
-)
-
 // pool lives while it has lenders.
 type pool struct {
 	mu      sync.Mutex
@@ -72,6 +64,7 @@ type lender struct {
 	pool    *pool
 	arenas  []*arena
 	pieces  [][]byte
+	corks   bool
 	copying bool
 	retreat *atomic.Pointer[error]
 }
@@ -87,7 +80,7 @@ func (c *conn) NewLender(shared *Pool) Lender {
 		}
 	}
 	p.lenders++
-	l := &lender{pool: p, retreat: &c.retreat}
+	l := &lender{pool: p, corks: !c.paced, retreat: &c.retreat}
 	l.raw, l.try = c.writer.raw, l.lend
 	return l
 }
@@ -145,23 +138,16 @@ func (l *lender) note(why error) {
 	}
 }
 
-// stride returns the most to splice in one call. The kernel sends a pipe's pages
-// sixteen at a time, and what is over a whole number of segments as a packet of
-// its own, so a call is best kept to whole segments that sixteen pages hold.
-func stride(socket uintptr) int {
-	const sureFit = 14 << 12 // the rest is for a header, and for pages cut by the ends
-	var segment, size int32 = 0, 4
-	_, _, errno := unix.RawSyscall6(unix.SYS_GETSOCKOPT, socket, unix.IPPROTO_TCP, unix.TCP_MAXSEG,
-		uintptr(unsafe.Pointer(&segment)), uintptr(unsafe.Pointer(&size)), 0)
-	if errno != 0 || segment <= 0 || segment > sureFit/4 {
-		return pipeSize
-	}
-	return int(sureFit - sureFit%segment)
-}
-
 // splice sends what is left, and returns how much an error left in the pipe.
 func (l *lender) splice(s *sink, socket uintptr) (inPipe int, errno unix.Errno) {
-	most := stride(socket)
+	// A cork is the faster way to keep segments whole, unless the kernel paces them.
+	most := pipeSize
+	if whole := wholeSegments(socket); whole > 0 && l.corks {
+		setCork(socket, 1)
+		defer setCork(socket, 0)
+	} else if whole > 0 {
+		most = whole
+	}
 	for len(l.left) > 0 {
 		var n uintptr
 		if inPipe == 0 {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -52,6 +53,36 @@ func TestLentPagesArriveAsTheyWereWhenWritten(t *testing.T) {
 		if writeErr := <-written; err != nil || writeErr != nil || !bytes.Equal(got, want) {
 			t.Errorf("copying %v: %d of %d bytes, with errors %v and %v", copying, len(got), len(want), err, writeErr)
 		}
+	}
+}
+
+func TestSmallSegmentsLeaveNoTailBehindACork(t *testing.T) {
+	for _, paced := range []bool{false, true} {
+		ln := must(net.Listen("tcp", "127.0.0.1:0"))
+		defer ln.Close()
+		near := must((&net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {
+			return raw.Control(func(fd uintptr) { must(0, unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG, 1400)) })
+		}}).Dial("tcp", ln.Addr().String())).(*net.TCPConn)
+		defer near.Close()
+		far := must(ln.Accept())
+		defer far.Close()
+		l := New(near, Options{Paced: paced}).NewLender(new(Pool))
+		defer l.Release()
+		want := noise(3_000_001)
+		lent := l.NewArena()(len(want))
+		copy(lent, want)
+
+		written, got := make(chan error), make([]byte, len(want))
+		go func() { written <- l.WriteBuffers([][]byte{lent}) }()
+		_, err := io.ReadFull(far, got)
+		if err := errors.Join(err, <-written); err != nil || !bytes.Equal(got, want) {
+			t.Errorf("paced %v: the bytes differ, or %v", paced, err)
+		}
+		must(0, must(near.SyscallConn()).Control(func(fd uintptr) {
+			if wholeSegments(fd) == 0 || must(unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_CORK)) != 0 {
+				t.Errorf("paced %v: the segments are large, or the cork is still in", paced)
+			}
+		}))
 	}
 }
 

@@ -11,6 +11,8 @@ import "io"
 type Options struct {
 	// KeepBuffer forbids whatever would grow the socket's receive buffer.
 	KeepBuffer bool
+	// Paced says that the kernel paces what the socket sends.
+	Paced bool
 }
 
 // A Conn is a faster way to use a stream socket. One goroutine may read and

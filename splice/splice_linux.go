@@ -13,6 +13,7 @@ import (
 type conn struct {
 	reader
 	writer
+	paced bool
 }
 
 func newConn(line io.ReadWriter, options Options) Conn {
@@ -30,7 +31,7 @@ func newConn(line io.ReadWriter, options Options) Conn {
 	if err != nil || blocks(raw) {
 		return nil
 	}
-	c := &conn{}
+	c := &conn{paced: options.Paced}
 	c.init(raw, tcp, tcp && !options.KeepBuffer)
 	c.writer.raw, c.writer.try = raw, c.writev
 	return c

@@ -48,6 +48,7 @@ type Link struct {
 	hangUp  func()
 
 	socket  syscall.Conn // the kernel socket underneath, or nil
+	paced   bool         // by the kernel, since BBR runs or has run
 	fast    splice.Conn
 	udp     *udp.Conn
 	udpSend *udp.Writer
@@ -147,7 +148,7 @@ func (l *Link) useUDP(conn *udp.Conn, peer udp.Peer, fastPaths bool) {
 func (l *Link) choosePaths(p *Params) {
 	l.batches = l.batches && !p.NoFastPaths
 	if l.MaxDatagram == 0 && l.batches {
-		l.fast = splice.New(l.line, splice.Options{KeepBuffer: p.SocketBuffer != 0})
+		l.fast = splice.New(l.line, splice.Options{KeepBuffer: p.SocketBuffer != 0, Paced: l.paced})
 		l.batches = l.fast != nil
 	}
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/speedtest/speedtest/internal/extension"
 	"github.com/speedtest/speedtest/internal/sock"
@@ -23,6 +24,10 @@ func (e *OptionError) Unwrap() error { return e.Err }
 func (l *Link) Configure(o extension.Options, sends bool) error {
 	if l.udp != nil && l.line != nil && o.SocketBuffer == 0 && !sock.BuffersSet(l.socket) {
 		sock.GrowBuffers(l.socket, udpSocketBuffer)
+	}
+	if sends && l.MaxDatagram == 0 {
+		path := sock.TCPPath(l.socket)
+		l.paced = isBBR(o.Congestion) || path != nil && isBBR(path.Congestion)
 	}
 	for _, option := range []struct {
 		name   string
@@ -45,6 +50,8 @@ func (l *Link) Configure(o extension.Options, sends bool) error {
 	}
 	return nil
 }
+
+func isBBR(congestion string) bool { return strings.HasPrefix(congestion, "bbr") }
 
 // setBuffers only ever grows a shared socket's: other tests depend on them.
 func (l *Link) setBuffers(size int) error {
