@@ -26,9 +26,8 @@ func (w *wire) newPacket(data []byte) *packet {
 	if p == nil || cap(p.Data) > 2*len(data)+packetOverhead {
 		p = new(packet)
 	}
-	body := append(p.Data[:0], data...)
-	*p = packet{body: body}
-	p.Data = body
+	*p = packet{body: append(p.Data[:0], data...)}
+	p.Data = p.body
 	return p
 }
 

@@ -88,7 +88,9 @@ func TestWatchMissesNoEventWhileItIsOff(t *testing.T) {
 	block := make([]byte, 1<<20)
 	write := func(fd uintptr) bool { _, err := unix.Write(int(fd), block); return err == nil }
 	drain := func() {
-		for _, err := unix.Read(fds[1], make([]byte, 1<<20)); err == nil; _, err = unix.Read(fds[1], make([]byte, 1<<20)) {
+		buf := make([]byte, 1<<20)
+		for err := error(nil); err == nil; {
+			_, err = unix.Read(fds[1], buf)
 		}
 	}
 	for round := range 20 {
