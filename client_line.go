@@ -69,7 +69,7 @@ func (l *clientLine) open(ctx context.Context, s *session, env engine.Env, settl
 	// The line outlives ctx by the moment that it takes to tell the server.
 	lifetime, release := context.WithCancel(context.WithoutCancel(ctx))
 	l.release = release
-	if s.config.Direction != Download {
+	if s.config.Direction != Download && lineconn.IsPrivate(s.dialer) {
 		lifetime = sock.WithCongestion(lifetime, s.config.Congestion)
 	}
 	line, err := dial(opening, lifetime, s.dialer)

@@ -366,7 +366,9 @@ func TestAServersLiveLossMakesUpForLateDatagrams(t *testing.T) {
 		served := make(chan struct{})
 		server := &speedtest.Server{
 			OnInterval: func(_ *speedtest.Request, _ speedtest.Direction, i stats.Interval) {
-				lost += *cmp.Or(i.Lost, new(int64))
+				if lost += *cmp.Or(i.Lost, new(int64)); i.Lost != nil && *i.Lost < 0 {
+					t.Errorf("an interval lost %d", *i.Lost)
+				}
 			},
 			OnResult: func(*speedtest.Request, *speedtest.Result) { close(served) },
 		}

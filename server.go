@@ -141,6 +141,7 @@ func (s *Server) Serve(ln net.Listener) error {
 // ended, and the error is [ErrServerClosed].
 //
 // A kernel UDP socket whose buffers have not been set is given large ones.
+// One from [transport.Exclusive] is served faster.
 func (s *Server) ServePacket(conn net.PacketConn) error {
 	closeConn := closeOnce(conn)
 	defer closeConn()

@@ -19,6 +19,7 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/transport"
 )
@@ -119,14 +120,61 @@ func TestSocketOptionsApplyAtBothEnds(t *testing.T) {
 	}
 }
 
-func TestAnUploadNeverRunsTheDefaultCongestionControl(t *testing.T) {
+// A spyingDialer shows a test its lines, and claims to be private or not.
+type spyingDialer struct {
+	transport.Dialer
+	private lineconn.Privacy
+}
+
+func (d spyingDialer) Privacy() lineconn.Privacy { return d.private }
+
+func TestOnlyOurOwnSocketsAreSetUpEarlyOrMoved(t *testing.T) {
 	addr := serveLoopback(t, new(speedtest.Server))
-	succeed(t, speedtest.Config{Bytes: 1, Congestion: "reno"}, wrapped(transport.TCP(addr), func(c net.Conn) transport.Line {
-		if got := sock.TCPPath(c.(*net.TCPConn)).Congestion; got != "reno" {
-			t.Errorf("the line connected with %s", got)
+	tcp, udp := transport.TCP(addr), transport.UDP(addr)
+	for d, want := range map[transport.Dialer]bool{
+		tcp: true, udp: true, transport.TLS(tcp, nil): true,
+		transport.DialContext(new(net.Dialer).DialContext, "udp", addr): false, transport.TLS(wrapped(tcp, nil), nil): false,
+	} {
+		if lineconn.IsPrivate(d) != want {
+			t.Errorf("%v: private is not %v", d, want)
 		}
-		return c
-	}))
+	}
+	for _, private := range []lineconn.Privacy{false, true} {
+		var line net.Conn
+		var congestion string
+		spy := func(d transport.Dialer) transport.Dialer {
+			return spyingDialer{wrapped(d, func(c net.Conn) transport.Line {
+				if path := sock.TCPPath(c.(syscall.Conn)); path != nil {
+					congestion = path.Congestion
+				}
+				line = c
+				return c
+			}), private}
+		}
+		succeed(t, speedtest.Config{Bytes: 1}, spy(tcp))
+		want := map[lineconn.Privacy]string{false: congestion, true: "reno"}[private]
+		if succeed(t, speedtest.Config{Bytes: 1, Congestion: "reno"}, spy(tcp)); congestion != want {
+			t.Errorf("private %v: the line connected with %s, not %s", private, congestion, want)
+		}
+		// Closing a socket that has moved does nothing.
+		_, err := attempt(t.Context(), t, speedtest.Config{Bytes: 1, OnStart: func() { line.Close() }}, spy(udp))
+		if (err == nil) != bool(private) {
+			t.Errorf("private %v: closing the line gave %v", private, err)
+		}
+	}
+}
+
+func TestClosingASocketStopsItsServer(t *testing.T) {
+	for _, give := range []func(*net.UDPConn) net.PacketConn{transport.Exclusive, func(c *net.UDPConn) net.PacketConn { return c }} {
+		conn := give(must(transport.Socket{}.ListenUDP(t.Context(), "127.0.0.1:0")))
+		served := make(chan error)
+		go func() { served <- new(speedtest.Server).ServePacket(conn) }()
+		succeed(t, speedtest.Config{Bytes: 1}, transport.UDP(conn.LocalAddr().String()))
+		conn.Close()
+		if err := <-served; !errors.Is(err, net.ErrClosed) {
+			t.Errorf("%T: %v", conn, err)
+		}
+	}
 }
 
 // slowReader makes the receive window the limit.

@@ -23,7 +23,7 @@ func (p *packet) cost() int { return len(p.body) + packetOverhead }
 func (w *wire) newPacket(data []byte) *packet {
 	p, _ := w.used.Get().(*packet)
 	// A much larger buffer would outweigh the packet's cost.
-	if p == nil || cap(p.Data) > 2*len(data)+packetOverhead {
+	if p == nil || cap(p.Data) > len(data)+len(data)/4+packetOverhead/4 {
 		p = new(packet)
 	}
 	*p = packet{body: append(p.Data[:0], data...)}

@@ -36,6 +36,12 @@ func NewSleeper(precise bool) *Sleeper {
 	return &Sleeper{alarm: runtimeAlarm{timer, make(chan struct{}, 1)}}
 }
 
+// Precise reports whether the Sleeper has a kernel timer.
+func (s *Sleeper) Precise() bool {
+	_, coarse := s.alarm.(runtimeAlarm)
+	return !coarse
+}
+
 // Sleep waits until the given time and returns true, or until Wake is called
 // and returns false. A Wake that came since the last Sleep counts.
 func (s *Sleeper) Sleep(until time.Time) bool {

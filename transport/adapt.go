@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 
 	"github.com/speedtest/speedtest/internal/lineconn"
-	"github.com/speedtest/speedtest/internal/udp"
 )
 
 // ErrSecondLine is the error of a [Single] dialer whose line has been taken.
@@ -18,20 +17,24 @@ var ErrSecondLine = errors.New("a second line was needed, but only one was given
 // A dialer is a Dialer that can say where it leads.
 type dialer struct {
 	DialerFunc
-	name string
-	host string // the name to verify a certificate against, if known
-	// private is set if nothing but the caller of Dial holds or sees a line.
+	name    string
+	host    string // the name to verify a certificate against, if known
 	private bool
 }
 
-// Privacy lets [udp.Claim] recognise our own sockets.
-func (d *dialer) Privacy() udp.Privacy { return udp.Privacy(d.private) }
+func (d *dialer) Privacy() lineconn.Privacy { return lineconn.Privacy(d.private) }
 
 func (d *dialer) String() string { return d.name }
 
 // over returns the dialer of a layer, given the dialer under it.
 func over(under Dialer, layer string, dial DialerFunc) *dialer {
-	return &dialer{DialerFunc: dial, name: lineconn.LayerName(layer, under), host: hostOf(under)}
+	return &dialer{DialerFunc: dial, name: lineconn.LayerName(layer, under), host: hostOf(under), private: lineconn.IsPrivate(under)}
+}
+
+// private marks a dialer from [DialContext] as one of sockets that are ours alone.
+func private(d Dialer) Dialer {
+	d.(*dialer).private = true
+	return d
 }
 
 func hostOf(d Dialer) string {

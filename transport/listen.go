@@ -79,7 +79,8 @@ func (s Socket) Listen(ctx context.Context, addr string) (net.Listener, *net.UDP
 
 // Exclusive gives up c to a server's ServePacket, which on Linux then takes it out
 // of the runtime's poller. That makes UDP tests cheaper, and at the highest rates
-// faster. Do not use c again: close the result in its place.
+// faster. Do not use c again. Once it is served, only the result's Close and
+// LocalAddr work.
 func Exclusive(c *net.UDPConn) net.PacketConn { return &udp.Exclusive{UDPConn: c} }
 
 func (s Socket) listenConfig(protocol string) (*net.ListenConfig, string, error) {

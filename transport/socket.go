@@ -62,14 +62,10 @@ type Socket struct {
 }
 
 // TCP returns a Dialer of [*net.TCPConn] lines to a "host:port".
-func (s Socket) TCP(addr string) Dialer { return DialContext(s.dialTCP, "tcp", addr) }
+func (s Socket) TCP(addr string) Dialer { return private(DialContext(s.dialTCP, "tcp", addr)) }
 
 // UDP returns a Dialer of connected [*net.UDPConn] lines to a "host:port".
-func (s Socket) UDP(addr string) Dialer {
-	d := DialContext(s.dial, "udp", addr).(*dialer)
-	d.private = true
-	return d
-}
+func (s Socket) UDP(addr string) Dialer { return private(DialContext(s.dial, "udp", addr)) }
 
 func (s Socket) dial(ctx context.Context, protocol, addr string) (net.Conn, error) {
 	network, err := s.network(protocol)

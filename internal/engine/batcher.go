@@ -20,8 +20,8 @@ const (
 	minGather = 8 << 10
 	// minLend is the size from which lending pages is faster than copying them.
 	minLend = 32 << 10
-	// maxGather is the payload of one gathered write. With its headers, it fits
-	// in a lender's pipe.
+	// maxGather is the payload of one gathered write. With the headers of
+	// large frames, it fits in a lender's pipe.
 	maxGather = 896 << 10
 	// A batch doubles after a write that took less than quickWrite, and halves
 	// after one that took more than slowWrite. On a slow path it stays small, so

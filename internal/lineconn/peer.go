@@ -13,6 +13,17 @@ func DialerName(dialer any) string {
 	return ""
 }
 
+// Privacy is true of a dialer that opens a new socket for each line, and lets
+// nothing else hold it. No other module can name the type, and so make that promise
+// by accident.
+type Privacy bool
+
+// IsPrivate reports whether a dialer has [Privacy].
+func IsPrivate(dialer any) bool {
+	d, ok := dialer.(interface{ Privacy() Privacy })
+	return ok && bool(d.Privacy())
+}
+
 // LayerName names a layer together with the path of the dialer under it.
 func LayerName(layer string, under any) string {
 	if name := DialerName(under); name != "" {

@@ -53,7 +53,6 @@ type Conn struct {
 	raw      syscall.RawConn
 	remote   netip.Addr // valid if the socket is connected
 	portable bool
-	coalesce bool
 
 	dropsMu sync.Mutex
 	drops   int64
@@ -62,7 +61,7 @@ type Conn struct {
 // New prepares c, which may be connected or not. Its options, its deadlines and
 // its Close are the Conn's too. Fast paths that the kernel lacks are left out.
 func New(c *net.UDPConn, o Options) *Conn {
-	conn := &Conn{descriptor: c, socket: c, portable: o.Portable, coalesce: o.Coalesce}
+	conn := &Conn{descriptor: c, socket: c, portable: o.Portable}
 	if remote, ok := c.RemoteAddr().(*net.UDPAddr); ok {
 		conn.remote = remote.AddrPort().Addr().Unmap()
 	}

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/speedtest/speedtest/internal/lineconn"
 )
 
 // A descriptor is what a [Conn] needs of its socket.
@@ -22,17 +24,12 @@ type Exclusive struct {
 	*net.UDPConn
 
 	mu    sync.Mutex
-	taken descriptor
+	taken *Conn
 }
 
-// Privacy is true of a dialer that keeps no hold on its lines. No other module can
-// name the type, and so make that promise by accident.
-type Privacy bool
-
-// Claim makes a line [Exclusive] if it is a socket from a private dialer.
+// Claim makes a line [Exclusive] if it is a socket that its dialer keeps private.
 func Claim(dialer any, line io.ReadWriteCloser) io.ReadWriteCloser {
-	d, ok := dialer.(interface{ Privacy() Privacy })
-	if socket, isSocket := line.(*net.UDPConn); ok && isSocket && bool(d.Privacy()) {
+	if socket, ok := line.(*net.UDPConn); ok && lineconn.IsPrivate(dialer) {
 		return &Exclusive{UDPConn: socket}
 	}
 	return line
@@ -41,16 +38,16 @@ func Claim(dialer any, line io.ReadWriteCloser) io.ReadWriteCloser {
 // take is [New] for a socket that may leave the runtime's poller, after which
 // only Close and the addresses of x still work. The poller is woken by every
 // datagram that comes or goes, awaited or not, and that can cost a sender a third
-// of its time.
+// of its time. Taken again, it keeps its first options.
 func (x *Exclusive) take(o Options) *Conn {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	conn := New(x.UDPConn, o)
-	if !o.Portable {
-		conn.leavePoller()
+	if x.taken == nil {
+		if x.taken = New(x.UDPConn, o); !o.Portable {
+			x.taken.leavePoller(o.Coalesce)
+		}
 	}
-	x.taken = conn.descriptor
-	return conn
+	return x.taken
 }
 
 // Close closes the socket, wherever it now is.

@@ -1,7 +1,7 @@
 package udp
 
 import (
-	"encoding/binary"
+	"bytes"
 	"errors"
 	"net"
 	"os"
@@ -44,7 +44,7 @@ func TestExclusiveCloseFreesTheReaderAndEveryDescriptor(t *testing.T) {
 	before, socket := files(), listen(t, "udp", "127.0.0.1:0")
 	x, conn := exclusive(t, socket)
 	conn.descriptor.(*unpolled).readable.pause(time.Microsecond)
-	reader := conn.NewReader(1, maxLength)
+	reader := Adopt(x, Options{}).NewReader(1, maxLength) // as a second server would
 
 	must(t, conn.SetReadDeadline(time.Now().Add(time.Millisecond)))
 	if _, err := reader.Read(); !errors.Is(err, os.ErrDeadlineExceeded) {
@@ -76,15 +76,17 @@ func TestExclusiveReaderHearsOfARefusal(t *testing.T) {
 }
 
 // Loopback UDP never fills a send buffer, so a Unix socket stands in.
-func TestWatchMissesNoEventWhileItIsOff(t *testing.T) {
+func TestABlockedWriterMissesNoRoom(t *testing.T) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK, 0)
 	must(t, err)
-	defer unix.Close(fds[0])
 	defer unix.Close(fds[1])
-	var w watch
-	must(t, w.open(fds[0], unix.EPOLLOUT))
-	defer w.close()
-	must(t, w.epoll.SetReadDeadline(time.Now().Add(patience)))
+	file := os.NewFile(uintptr(fds[0]), "socket")
+	raw, err := file.SyscallConn()
+	must(t, err)
+	socket := newUnpolled(raw)
+	must(t, file.Close())
+	defer socket.Close()
+	must(t, socket.SetDeadline(time.Now().Add(patience)))
 	block := make([]byte, 1<<20)
 	write := func(fd uintptr) bool { _, err := unix.Write(int(fd), block); return err == nil }
 	drain := func() {
@@ -94,12 +96,12 @@ func TestWatchMissesNoEventWhileItIsOff(t *testing.T) {
 		}
 	}
 	for round := range 20 {
-		for write(uintptr(fds[0])) {
+		for write(uintptr(socket.fd)) {
 		}
 		// The room comes during the wait, or just before the watch is turned on.
 		var draining sync.WaitGroup
 		tries := 0
-		must(t, w.until(func(fd uintptr) bool {
+		must(t, socket.Write(func(fd uintptr) bool {
 			done := write(fd)
 			if tries++; tries == 1 && round%2 == 1 {
 				drain()
@@ -107,44 +109,61 @@ func TestWatchMissesNoEventWhileItIsOff(t *testing.T) {
 				draining.Go(func() { time.Sleep(time.Millisecond); drain() })
 			}
 			return done
-		}, false))
-		if draining.Wait(); w.on {
+		}))
+		if draining.Wait(); socket.writable.on {
 			t.Fatal("the watch stayed on")
 		}
 	}
 }
 
-func TestPausesChangeNoCountAndNoArrivalTime(t *testing.T) {
-	client, server := exclusivePair(t)
-	writer, reader := client.NewWriter(Peer{}), server.NewReader(16, maxLength)
-	watch := &server.descriptor.(*unpolled).readable
-	paused := func() bool { return watch.sleeper != nil }
-
-	// Each burst fits a default buffer, and is read only after it has been sent.
-	var lateness []time.Duration
+// flood reads bursts, each after it has been sent, and returns how long after its
+// write each datagram that was read after a pause is said to have arrived.
+func flood(t *testing.T, client, server *Conn, enough func(bursts, paused int) bool) (lateness []time.Duration) {
+	writer, reader := client.NewWriter(Peer{}), server.newBatches(16, maxLength)
 	var written [40]time.Time
-	for number := uint64(0); len(lateness) < 50*len(written); number += uint64(len(written)) {
+	for burst := 0; !enough(burst, len(lateness)); burst++ {
 		for i := range written {
-			must(t, writer.Write(binary.BigEndian.AppendUint64(nil, number+uint64(i)), 8))
+			must(t, writer.Write([]byte{byte(burst), byte(i)}, 2))
 			written[i] = time.Now()
 		}
 		for i := 0; i < len(written); {
-			messages, err := reader.Read()
+			paused := reader.pauses
+			messages, err := reader.read()
 			must(t, err)
+			if reader.pauses && len(messages) == len(reader.slots) {
+				t.Fatal("it would pause with more to read")
+			}
 			for _, m := range messages {
-				if got := binary.BigEndian.Uint64(m.Data); got != number+uint64(i) {
-					t.Fatalf("datagram %d came in place of %d", got, number+uint64(i))
+				if !bytes.Equal(m.Data, []byte{byte(burst), byte(i)}) {
+					t.Fatalf("got %v in place of datagram %d of burst %d", m.Data, i, burst)
 				}
-				if paused() {
+				if paused {
 					lateness = append(lateness, m.Time.Sub(written[i]))
 				}
 				i++
 			}
 		}
 	}
+	return lateness
+}
+
+func TestPausesChangeNoCountAndNoArrivalTime(t *testing.T) {
+	client, server := exclusivePair(t)
+	if setOption(t, server, unix.SOL_SOCKET, unix.SO_RCVBUF, minFloodBuffer); server.receiveBuffer() < minFloodBuffer {
+		t.Skip("net.core.rmem_max is too low for pauses")
+	}
+	lateness := flood(t, client, server, func(_, paused int) bool { return paused >= 500 })
 	// On loopback a datagram arrives during its write.
 	if slices.Sort(lateness); lateness[len(lateness)/2] > 0 {
 		t.Errorf("the median arrival is %v after its write", lateness[len(lateness)/2])
+	}
+}
+
+func TestASmallBufferIsNeverLeftToFill(t *testing.T) {
+	client, server := exclusivePair(t)
+	setOption(t, server, unix.SOL_SOCKET, unix.SO_RCVBUF, 100_000)
+	if paused := flood(t, client, server, func(bursts, _ int) bool { return bursts == 200 }); len(paused) > 0 {
+		t.Errorf("%d datagrams waited out a pause", len(paused))
 	}
 }
 
@@ -155,9 +174,9 @@ func TestOnlyAFloodThatFitsTheBufferIsLeftToGather(t *testing.T) {
 		want         bool
 	}{
 		{10 * time.Microsecond, 64 << 10, 8 << 20, true},
-		{10 * time.Microsecond, 64 << 10, 416 << 10, false},
-		{10 * time.Microsecond, 1200, 208 << 10, true},
-		{time.Microsecond, 64, 208 << 10, false},
+		{2 * time.Microsecond, 64 << 10, 8 << 20, false},
+		{10 * time.Microsecond, 1200, 4 << 20, true},
+		{10 * time.Microsecond, 1200, 416 << 10, false},
 		{100 * time.Microsecond, 64, 8 << 20, false},
 		{10 * time.Microsecond, 64, 0, false},
 	} {

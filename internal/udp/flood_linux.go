@@ -8,7 +8,7 @@ import (
 
 const (
 	// floodPause is how long a reader lets a flood gather in the socket. Arrival
-	// times are the kernel's, so no figure moves.
+	// times are the kernel's, so they do not move.
 	floodPause = 100 * time.Microsecond
 	// floodGap is the mean time between messages below which they are a flood.
 	floodGap = 60 * time.Microsecond
@@ -18,6 +18,9 @@ const (
 	// at messageOverhead bytes of the kernel's bookkeeping for each message.
 	floodShare      = 4
 	messageOverhead = 1 << 10
+	// That goes by the mean rate, and a burst is faster. minFloodBuffer holds three
+	// pauses at 100 Gbit/s.
+	minFloodBuffer = 4 << 20
 )
 
 // A floodGauge says when pausing between reads is cheaper than being woken for
@@ -36,8 +39,8 @@ func (g *floodGauge) add(now time.Time, messages, bytes int, buffer func() int) 
 	if elapsed < floodWindow {
 		return
 	}
-	perPause := g.bytes * int64(floodPause) / int64(elapsed)
-	*g = floodGauge{since: now, flooded: g.messages > int64(elapsed/floodGap) && perPause <= int64(buffer()/floodShare)}
+	needed := max(floodShare*g.bytes*int64(floodPause)/int64(elapsed), minFloodBuffer)
+	*g = floodGauge{since: now, flooded: g.messages > int64(elapsed/floodGap) && int64(buffer()) >= needed}
 }
 
 // receiveBuffer returns the kernel's limit, bookkeeping and all, or 0.

@@ -32,6 +32,10 @@ type batchReader struct {
 }
 
 func (c *Conn) newBatchReader(slots, slotSize int) *Reader {
+	return &Reader{read: c.newBatches(slots, slotSize).read}
+}
+
+func (c *Conn) newBatches(slots, slotSize int) *batchReader {
 	now := time.Now()
 	r := &batchReader{
 		conn:     c,
@@ -40,7 +44,7 @@ func (c *Conn) newBatchReader(slots, slotSize int) *Reader {
 		messages: make([]Message, slots),
 		clock:    arrivalClock{now: now, wall: now.UnixNano()},
 	}
-	if socket, ok := c.descriptor.(*unpolled); ok && c.coalesce {
+	if socket, ok := c.descriptor.(*unpolled); ok && socket.readable.sleeper != nil {
 		r.pausable = &socket.readable
 	}
 	buffer := make([]byte, slots*slotSize)
@@ -59,7 +63,7 @@ func (c *Conn) newBatchReader(slots, slotSize int) *Reader {
 		r.n, r.errno = mmsg(unix.SYS_RECVMMSG, fd, r.headers)
 		return r.errno != unix.EAGAIN
 	}
-	return &Reader{read: r.read}
+	return r
 }
 
 // rearm restores the lengths that the kernel overwrites.

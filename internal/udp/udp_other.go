@@ -12,7 +12,7 @@ type batchWriter struct{}
 func parseControl([]byte) received { return received{} }
 
 func (c *Conn) configure(Options)           {}
-func (c *Conn) leavePoller()                {}
+func (c *Conn) leavePoller(bool)            {}
 func (c *Conn) dropCounter() (uint32, bool) { return 0, false }
 func (c *Conn) routeMTU() (int, bool)       { return 0, false }
 

@@ -24,18 +24,35 @@ type unpolled struct {
 
 // leavePoller moves the socket to a new descriptor, since closing the old one is
 // the only way out. If descriptors are short, it stays where it is.
-func (c *Conn) leavePoller() {
-	u := &unpolled{fd: -1}
-	var err error
-	if c.raw.Control(func(fd uintptr) { u.fd, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }) != nil || err != nil {
+func (c *Conn) leavePoller(pauses bool) {
+	u := newUnpolled(c.raw)
+	if u == nil {
 		return
 	}
-	if errors.Join(u.readable.open(u.fd, unix.EPOLLIN), u.writable.open(u.fd, unix.EPOLLOUT)) != nil {
-		_ = u.Close()
-		return
+	if pauses {
+		// The runtime's timers would make a pause ten times as long.
+		if sleeper := pacing.NewSleeper(true); sleeper.Precise() {
+			u.readable.sleeper = sleeper
+		} else {
+			sleeper.Close()
+		}
 	}
 	_ = c.socket.Close()
 	c.descriptor, c.raw = u, u
+}
+
+// newUnpolled returns a second descriptor for a socket, or nil.
+func newUnpolled(socket syscall.RawConn) *unpolled {
+	u := new(unpolled)
+	var err error
+	if socket.Control(func(fd uintptr) { u.fd, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }) != nil || err != nil {
+		return nil
+	}
+	if errors.Join(u.readable.open(u.fd, unix.EPOLLIN), u.writable.open(u.fd, unix.EPOLLOUT)) != nil {
+		_ = u.Close()
+		return nil
+	}
+	return u
 }
 
 func (u *unpolled) SyscallConn() (syscall.RawConn, error) { return u, nil }
@@ -87,7 +104,7 @@ type watch struct {
 	on      bool
 	attempt func(fd uintptr) bool
 	stayOn  bool
-	sleeper *pacing.Sleeper // made for the first pause
+	sleeper *pacing.Sleeper // nil if it may not pause
 }
 
 func (w *watch) open(socket int, event uint32) error {
@@ -145,13 +162,9 @@ func (w *watch) turn(epoll uintptr, on bool) {
 func (w *watch) pause(d time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.raw.Control(w.stop) != nil {
-		return
+	if w.raw.Control(w.stop) == nil {
+		w.sleeper.Sleep(time.Now().Add(d))
 	}
-	if w.sleeper == nil {
-		w.sleeper = pacing.NewSleeper(true)
-	}
-	w.sleeper.Sleep(time.Now().Add(d))
 }
 
 // close returns once the watch has done with the socket.
@@ -159,11 +172,10 @@ func (w *watch) close() {
 	if w.epoll == nil {
 		return
 	}
-	_ = w.epoll.Close()
+	first := w.epoll.Close() == nil
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.sleeper != nil {
+	if first && w.sleeper != nil {
 		w.sleeper.Close()
-		w.sleeper = nil
 	}
 }
