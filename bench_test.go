@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -27,15 +28,26 @@ func BenchmarkTransport(b *testing.B) {
 			payload = benchDatagram - frame.HeaderSize
 		}
 		for _, verify := range []bool{false, true} {
-			b.Run(fmt.Sprintf("%s/verify=%v", k.name, verify), func(b *testing.B) {
-				bare := benchBare(b, k, payload, verify)
-				res := linetest.Benchmark(b, k.serve(b), speedtest.Config{PayloadSize: payload, Verify: verify})
-				b.ReportMetric(bare.bytesPerSecond/1e6, "bare-MB/s")
-				b.ReportMetric(float64(bare.allocations/uint64(b.N)), "bare-allocs/op")
-				b.ReportMetric(float64(res.Upload.Rate)/8/bare.bytesPerSecond, "x-bare")
-			})
+			b.Run(fmt.Sprintf("%s/verify=%v", k.name, verify), func(b *testing.B) { benchBeside(b, k, payload, verify) })
 		}
 	}
+}
+
+// BenchmarkPipe is [BenchmarkTransport] for net.Pipe at other sizes. That line is
+// little more than a copy, so it shows our cost for each frame.
+func BenchmarkPipe(b *testing.B) {
+	pipe := benchTransports[slices.IndexFunc(benchTransports, func(k benchTransport) bool { return k.name == "Pipe" })]
+	for _, kib := range []int{1, 32, 64, 96, 128, 192, 255} {
+		b.Run(fmt.Sprint(kib, "KiB"), func(b *testing.B) { benchBeside(b, pipe, kib<<10, false) })
+	}
+}
+
+func benchBeside(b *testing.B, k benchTransport, payload int, verify bool) {
+	bare := benchBare(b, k, payload, verify)
+	res := linetest.Benchmark(b, k.serve(b), speedtest.Config{PayloadSize: payload, Verify: verify})
+	b.ReportMetric(bare.bytesPerSecond/1e6, "bare-MB/s")
+	b.ReportMetric(float64(bare.allocations/uint64(b.N)), "bare-allocs/op")
+	b.ReportMetric(float64(res.Upload.Rate)/8/bare.bytesPerSecond, "x-bare")
 }
 
 // BenchmarkDial times a dial, the first reply and the close.

@@ -84,6 +84,9 @@ func (k benchTransport) serve(tb testing.TB) transport.Dialer {
 		return d
 	case k.socket != nil:
 		conn, d := k.socket(tb)
+		if kernel, ok := conn.(*net.UDPConn); ok {
+			conn = transport.Exclusive(kernel)
+		}
 		linetest.ServePacket(tb, conn)
 		return d
 	}
