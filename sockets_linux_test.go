@@ -231,6 +231,7 @@ func TestNothingIsAllocatedPerFrame(t *testing.T) {
 	}{
 		"packed":   {transport.TCP(addr), speedtest.Config{PayloadSize: 64, Verify: true}},
 		"gathered": {transport.TCP(addr), speedtest.Config{PayloadSize: 16 << 10}},
+		"lent":     {transport.TCP(addr), speedtest.Config{PayloadSize: 130 << 10}},
 		"paced":    {transport.UDP(addr), speedtest.Config{PayloadSize: 100, Rate: 40 * mbit, Incompressible: true, Verify: true}},
 		"portable": {transport.UDP(addr), speedtest.Config{PayloadSize: 100, Rate: 40 * mbit, NoFastPaths: true}},
 		"pipe":     {pipe, speedtest.Config{PayloadSize: 100, Verify: true}},

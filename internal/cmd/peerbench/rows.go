@@ -21,6 +21,9 @@ func (b *bench) rows() []row {
 		flags = "-u -b 0 " + flags
 		return row{"peers/UDP, " + name, []contender{b.speedtest("", flags), b.iperf(flags), b.iperf(flags + offload)}}
 	}
+	many := func(name, flags string) row {
+		return row{"peers/TCP, 1,000 streams" + name, []contender{b.speedtest("", flags+" -P 1000"), b.speedtest("", flags+" -P 4")}}
+	}
 	rows := []row{
 		tcp("1 stream", "-C cubic", zeroCopy+" -l 1M"),
 		tcp("1 stream, download", "-C cubic -R", zeroCopy+" -l 1M"),
@@ -33,14 +36,16 @@ func (b *bench) rows() []row {
 		udp("1,200 B", "-l 1200"),
 		udp("1,200 B, download", "-l 1200 -R"),
 		udp("64 B", "-l 64"),
-		{"peers/TCP, 1,000 streams", []contender{b.speedtest("", "-C cubic -P 1000"), b.speedtest("", "-C cubic -P 4")}},
+		many("", "-C cubic"),
+		many(", download", "-C cubic -R"),
+		many(", BBR", "-C bbr"),
 		{"probes/100 µs", []contender{b.ping(""), b.ping("--irtt"), b.upstreamIRTT(""), b.upstreamIRTT("--timer=busy")}},
 	}
 	for _, flags := range []string{
 		"-l 1", "-l 63 --verify", "-l 1400", "-l 8191", "-l 8192", "-l 32K", "-l 65535", "-l 64K", "-l 1M", "-l 16M",
 		"--verify", "--verify -l 1001", "--verify -l 16M", "--verify -R", "--incompressible", "--incompressible --verify",
 		"--bidir", "--bidir --verify", "--no-fast-paths", "--plain", "--latency",
-		"-P 16", "-P 100", "-P 1000 -R", "-P 1000 --verify", "-P 1000 -l 64", "-b 8k", "-b 100M", "-b 10G",
+		"-P 16", "-P 100", "-P 1000 --verify", "-P 1000 -l 64", "-b 8k", "-b 100M", "-b 10G",
 	} {
 		rows = append(rows, row{"sweep/TCP", []contender{b.speedtest("", "-C cubic "+flags)}})
 	}
