@@ -6,6 +6,8 @@ import (
 	"crypto/md5"
 	"errors"
 	"hash"
+
+	"github.com/speedtest/speedtest/internal/udp"
 )
 
 // A packet is the magic, one byte of flags, a MAC if there is a key, and a body.
@@ -16,7 +18,7 @@ const (
 
 	tokenSize = 8
 	// maxDatagram is the largest UDP payload over IPv4.
-	maxDatagram = 65507
+	maxDatagram = udp.MaxPayload
 )
 
 type flags byte

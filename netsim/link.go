@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/stats"
 )
 
@@ -95,7 +96,7 @@ type Fault struct {
 }
 
 const (
-	maxDatagram = 65507 // UDP over IPv4
+	maxDatagram = udp.MaxPayload
 
 	// These keep times and sizes clear of overflow, on 32-bit targets too.
 	maxDuration = 24 * time.Hour

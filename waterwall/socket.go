@@ -9,15 +9,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/transport"
 )
 
-const (
-	// maxUDPPayload is what IPv4 carries: 65,535 less the IP and UDP headers.
-	maxUDPPayload = 65507
-	// largeBuffer is what WaterWall asks for when a buffer setting is true.
-	largeBuffer = 4 << 20
-)
+// largeBuffer is what WaterWall asks for when a buffer setting is true.
+const largeBuffer = 4 << 20
 
 var hostName = regexp.MustCompile(`^[\w.-]{1,253}$`)
 
@@ -95,7 +92,7 @@ func newTCPConnector(s *Settings) Node {
 
 func newUDPConnector(s *Settings) Node {
 	e := readConnector(s, "udp")
-	return Connector{Dialer: e.dialer(e.socket.UDP(e.addr)), MaxDatagramSize: maxUDPPayload}
+	return Connector{Dialer: e.dialer(e.socket.UDP(e.addr)), MaxDatagramSize: udp.MaxPayload}
 }
 
 func newTCPListener(s *Settings) Node {

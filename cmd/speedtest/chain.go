@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net/netip"
 	"os"
 
 	"github.com/speedtest/speedtest/waterwall"
@@ -41,10 +40,7 @@ func (c *chainCmd) Run(ctx context.Context, con *console) error {
 	if c.Check {
 		return nil
 	}
-	options := waterwall.Options{Output: con.stdout, Logger: con.logger(slog.LevelWarn), Limits: c.limits()}
-	for _, trusted := range c.Trust {
-		options.Trusted = append(options.Trusted, netip.Prefix(trusted))
-	}
+	options := waterwall.Options{Output: con.stdout, Logger: con.logger(slog.LevelWarn), Limits: c.limits(), Trusted: prefixes(c.Trust)}
 	_, err = list.Run(ctx, options)
 	if errors.As(err, new(*waterwall.Error)) {
 		return usageError{err}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"net/netip"
 	"time"
 
 	"github.com/speedtest/speedtest"
@@ -139,11 +138,8 @@ func (c *serveCmd) server(con *console, stop func(error)) (*speedtest.Server, er
 	}
 	log := &serverLog{con: con, json: c.JSON, quiet: c.Quiet}
 	server := &speedtest.Server{
-		Limits: c.limits(), Key: key, NoFastPaths: c.NoFastPaths,
+		Limits: c.limits(), Trusted: prefixes(c.Trust), Key: key, NoFastPaths: c.NoFastPaths,
 		OnResult: log.result, Logger: con.logger(slog.LevelWarn),
-	}
-	for _, trusted := range c.Trust {
-		server.Trusted = append(server.Trusted, netip.Prefix(trusted))
 	}
 	if c.Interval > 0 {
 		server.Interval, server.OnInterval = c.Interval, log.interval

@@ -104,6 +104,13 @@ func (d *dscp) UnmarshalText(text []byte) error {
 // A network is a flag that takes a CIDR prefix or one address.
 type network netip.Prefix
 
+func prefixes(networks []network) (all []netip.Prefix) {
+	for _, n := range networks {
+		all = append(all, netip.Prefix(n))
+	}
+	return all
+}
+
 func (n *network) UnmarshalText(text []byte) error {
 	prefix, err := netip.ParsePrefix(string(text))
 	if ip, ipErr := netip.ParseAddr(string(text)); ipErr == nil {

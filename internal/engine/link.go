@@ -19,8 +19,6 @@ import (
 )
 
 const (
-	// maxKernelDatagram is the largest UDP payload that IPv4 allows.
-	maxKernelDatagram = 65507
 	// udpSocketBuffer rides out a scheduling delay of some milliseconds at ten
 	// gigabits. The system's default is a twentieth of it.
 	udpSocketBuffer = 4 << 20
@@ -87,13 +85,7 @@ type frameReader interface {
 // wrapper inherits methods that would go round it.
 func NewLink(line transport.Line, fastPaths bool) *Link {
 	l := &Link{line: line, socket: sock.Find(line)}
-	l.hangUp = func() {
-		// Some multiplexers' Close leaves a Read blocked, and a deadline frees it.
-		if line, ok := line.(interface{ SetDeadline(time.Time) error }); ok {
-			_ = line.SetDeadline(time.Unix(1, 0))
-		}
-		_ = line.Close()
-	}
+	l.hangUp = func() { _ = lineconn.Abort(lineconn.Of(line)) }
 	if line, ok := line.(interface{ RemoteAddr() net.Addr }); ok {
 		if addr := line.RemoteAddr(); addr != (lineconn.NoAddr{}) {
 			l.Addr = addr
@@ -108,18 +100,18 @@ func NewLink(line transport.Line, fastPaths bool) *Link {
 	}
 
 	if conn := adoptUDP(line, fastPaths); conn != nil {
-		l.MaxDatagram = maxKernelDatagram
+		l.MaxDatagram = udp.MaxPayload
 		l.useUDP(conn, udp.Peer{}, fastPaths)
 	}
 	switch line := line.(type) {
 	case transport.DatagramLine:
-		l.MaxDatagram = min(max(line.MaxDatagramSize(), 1), maxKernelDatagram)
+		l.MaxDatagram = min(max(line.MaxDatagramSize(), 1), udp.MaxPayload)
 		if line, ok := line.(transport.BatchLine); ok && fastPaths {
 			l.send, l.batches = batchSender(line), true
 		}
 	case *net.UnixConn:
 		if l.Addr != nil && l.Addr.Network() != "unix" {
-			l.MaxDatagram = maxKernelDatagram
+			l.MaxDatagram = udp.MaxPayload
 		}
 	}
 	if l.MaxDatagram > 0 && l.udp == nil && !l.batches {

@@ -189,7 +189,7 @@ func (p *Port) screen(h frame.Header, whole []byte, key peerKey, from net.Addr, 
 
 func (p *Port) open(r *Request, key peerKey, from net.Addr, received int) bool {
 	line := &portLine{testID: r.TestID, plain: key.plain, heardAt: r.arrived, ended: make(chan struct{})}
-	l := &Link{Addr: from, MaxDatagram: maxKernelDatagram, feeder: line}
+	l := &Link{Addr: from, MaxDatagram: udp.MaxPayload, feeder: line}
 	if p.udp != nil {
 		l.Addr = net.UDPAddrFromAddrPort(key.Addr)
 		l.useUDP(p.udp, key.Peer, p.fastPaths)

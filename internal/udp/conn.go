@@ -21,8 +21,9 @@ const (
 	ipv4Header = 20
 	ipv6Header = 40
 
-	// IPv4's length field covers its own header; IPv6's does not.
-	maxPayload4 = maxLength - ipv4Header - udpHeader
+	// MaxPayload is the largest datagram over IPv4, whose length field covers its own
+	// header. IPv6's does not.
+	MaxPayload  = maxLength - ipv4Header - udpHeader
 	maxPayload6 = maxLength - udpHeader
 )
 
@@ -102,7 +103,7 @@ func (c *Conn) PathMTU() (maxUDPPayload int, ok bool) {
 	case !ok:
 		return 0, false
 	case c.remote.Is4():
-		return min(mtu-ipv4Header-udpHeader, maxPayload4), true
+		return min(mtu-ipv4Header-udpHeader, MaxPayload), true
 	default:
 		return min(mtu-ipv6Header-udpHeader, maxPayload6), true
 	}

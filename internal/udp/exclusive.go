@@ -13,7 +13,6 @@ import (
 // A descriptor is what a [Conn] needs of its socket.
 type descriptor interface {
 	syscall.Conn
-	SetDeadline(time.Time) error
 	SetReadDeadline(time.Time) error
 	Close() error
 }

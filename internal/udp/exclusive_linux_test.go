@@ -22,7 +22,7 @@ func exclusive(t *testing.T, socket *net.UDPConn) (*Exclusive, *Conn) {
 	if _, ok := conn.descriptor.(*unpolled); !ok {
 		t.Fatal("the socket stayed in the poller")
 	}
-	must(t, conn.SetDeadline(time.Now().Add(patience)))
+	must(t, conn.SetReadDeadline(time.Now().Add(patience)))
 	return x, conn
 }
 
@@ -86,7 +86,7 @@ func TestABlockedWriterMissesNoRoom(t *testing.T) {
 	socket := newUnpolled(raw)
 	must(t, file.Close())
 	defer socket.Close()
-	must(t, socket.SetDeadline(time.Now().Add(patience)))
+	must(t, socket.writable.epoll.SetReadDeadline(time.Now().Add(patience)))
 	block := make([]byte, 1<<20)
 	write := func(fd uintptr) bool { _, err := unix.Write(int(fd), block); return err == nil }
 	drain := func() {

@@ -179,7 +179,7 @@ func TestBadWritesFailWithoutRetreat(t *testing.T) {
 		if w.Write([]byte{1}, 0) == nil {
 			t.Error("sent datagrams of size 0")
 		}
-		if w.Write(make([]byte, maxPayload4+1), maxPayload4+1) == nil {
+		if w.Write(make([]byte, MaxPayload+1), MaxPayload+1) == nil {
 			t.Error("sent a datagram that IPv4 cannot carry")
 		}
 		w.SetPeer(Peer{Addr: netip.MustParseAddrPort("127.0.0.1:0")})
@@ -202,7 +202,7 @@ func BenchmarkLoopback(b *testing.B) {
 				client, server := pair(b, "127.0.0.1:0", o)
 				_ = server.socket.SetReadBuffer(4 << 20) // as far as the system allows
 				w, r := client.NewWriter(Peer{}), server.NewReader(16, maxLength)
-				batch := make([]byte, 4*min(128, maxPayload4/segment)*segment)
+				batch := make([]byte, 4*min(128, MaxPayload/segment)*segment)
 				stopped := make(chan struct{})
 				go func() {
 					defer close(stopped)

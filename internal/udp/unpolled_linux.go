@@ -67,15 +67,10 @@ func (u *unpolled) Control(f func(fd uintptr)) error {
 	return nil
 }
 
-// Read leaves its watch on, as the next read is likely to wait too.
-func (u *unpolled) Read(f func(fd uintptr) bool) error  { return u.readable.until(f, true) }
-func (u *unpolled) Write(f func(fd uintptr) bool) error { return u.writable.until(f, false) }
+func (u *unpolled) Read(f func(fd uintptr) bool) error  { return u.readable.until(f) }
+func (u *unpolled) Write(f func(fd uintptr) bool) error { return u.writable.until(f) }
 
 func (u *unpolled) SetReadDeadline(t time.Time) error { return u.readable.epoll.SetReadDeadline(t) }
-
-func (u *unpolled) SetDeadline(t time.Time) error {
-	return errors.Join(u.SetReadDeadline(t), u.writable.epoll.SetReadDeadline(t))
-}
 
 func (u *unpolled) Close() error {
 	u.readable.close()
@@ -103,7 +98,6 @@ type watch struct {
 	mu      sync.Mutex // held for a whole wait or pause
 	on      bool
 	attempt func(fd uintptr) bool
-	stayOn  bool
 	sleeper *pacing.Sleeper // nil if it may not pause
 }
 
@@ -122,10 +116,10 @@ func (w *watch) open(socket int, event uint32) error {
 }
 
 // until calls attempt on the socket, and again at each event, until it succeeds.
-func (w *watch) until(attempt func(fd uintptr) bool, stayOn bool) error {
+func (w *watch) until(attempt func(fd uintptr) bool) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.attempt, w.stayOn = attempt, stayOn
+	w.attempt = attempt
 	err := w.raw.Read(w.try)
 	if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 		return net.ErrClosed // which package os has no exported name for
@@ -141,7 +135,8 @@ func (w *watch) tryOnce(epoll uintptr) bool {
 		// What came just before the watch is turned on may raise no event.
 		w.turn(epoll, true)
 	}
-	if !w.stayOn {
+	// The next read is likely to wait too, and the next write is not.
+	if w.event == unix.EPOLLOUT {
 		w.turn(epoll, false)
 	}
 	return true

@@ -117,4 +117,4 @@ const maxSegments = 128
 
 // SegmentsPerMessage returns how many datagrams of a size the kernel takes as
 // one. Writes are cheapest in multiples of it.
-func SegmentsPerMessage(size int) int { return max(1, min(maxSegments, maxPayload4/size)) }
+func SegmentsPerMessage(size int) int { return max(1, min(maxSegments, MaxPayload/size)) }

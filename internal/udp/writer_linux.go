@@ -38,7 +38,7 @@ func (w *Writer) writeBatches(b []byte, segment int) error {
 		limit, refusal = w.segmentLimit()
 	}
 	for len(b) > 0 {
-		perMessage := max(1, min(limit, maxPayload4/segment))
+		perMessage := max(1, min(limit, MaxPayload/segment))
 		size := perMessage * segment
 		first := min(size, len(b))
 		datagrams := (first + segment - 1) / segment // in the first message
