@@ -13,7 +13,6 @@ import (
 	"github.com/speedtest/speedtest/internal/engine"
 	"github.com/speedtest/speedtest/internal/extension"
 	"github.com/speedtest/speedtest/internal/lineconn"
-	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/transport"
 )
@@ -69,8 +68,8 @@ func (l *clientLine) open(ctx context.Context, s *session, env engine.Env, settl
 	// The line outlives ctx by the moment that it takes to tell the server.
 	lifetime, release := context.WithCancel(context.WithoutCancel(ctx))
 	l.release = release
-	if s.config.Direction != Download && lineconn.IsPrivate(s.dialer) {
-		lifetime = sock.WithCongestion(lifetime, s.config.Congestion)
+	if s.config.Direction != Download {
+		lifetime = lineconn.WithCongestion(lifetime, s.dialer, s.config.Congestion)
 	}
 	line, err := dial(opening, lifetime, s.dialer)
 	if err != nil {

@@ -37,6 +37,9 @@ func run(ctx context.Context, d transport.Dialer, config speedtest.Config, patie
 	}
 	lifetime, release := context.WithCancel(ctx)
 	defer release()
+	if config.Direction != speedtest.Download {
+		lifetime = lineconn.WithCongestion(lifetime, d, config.Congestion)
+	}
 	first, err := within(config.ConnectTimeout, func() (transport.Line, error) { return dialOwned(lifetime, d) })
 	if err != nil {
 		return nil, fmt.Errorf("dial: %w", err)
@@ -154,6 +157,10 @@ func (d *primedDialer) Dial(ctx context.Context) (transport.Line, error) {
 }
 
 func (d *primedDialer) String() string { return lineconn.DialerName(d.Dialer) }
+
+func (d *primedDialer) Privacy() lineconn.Privacy {
+	return lineconn.Privacy(lineconn.IsPrivate(d.Dialer))
+}
 
 func (d *primedDialer) discard() {
 	if !d.taken.Swap(true) {

@@ -1,8 +1,11 @@
 package lineconn
 
 import (
+	"context"
 	"fmt"
 	"net/netip"
+
+	"github.com/speedtest/speedtest/internal/sock"
 )
 
 // DialerName returns what a dialer calls its path, or "" if it does not say.
@@ -22,6 +25,15 @@ type Privacy bool
 func IsPrivate(dialer any) bool {
 	d, ok := dialer.(interface{ Privacy() Privacy })
 	return ok && bool(d.Privacy())
+}
+
+// WithCongestion is [sock.WithCongestion] for a dialer with [Privacy]. Any other
+// might open a socket that is not the test's to change.
+func WithCongestion(ctx context.Context, dialer any, name string) context.Context {
+	if !IsPrivate(dialer) {
+		return ctx
+	}
+	return sock.WithCongestion(ctx, name)
 }
 
 // LayerName names a layer together with the path of the dialer under it.
