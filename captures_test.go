@@ -163,7 +163,7 @@ func TestClientMatchesCaptures(t *testing.T) {
 	for name, offers := range map[string]bool{"plain": false, "offering the extension": true} {
 		t.Run(name, func(t *testing.T) {
 			captureEach(t, func(t *testing.T, c *capture) {
-				c.config.Plain = !offers
+				c.config.Plain, c.config.Zeros = !offers, true
 				res, err := plainServer(t, c.config, netsim.Link{}, func(line *plainLine, hello plainFrame) {
 					c.play(line, c.server[hello.Stream])
 					time.Sleep(5 * time.Second)

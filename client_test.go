@@ -64,7 +64,7 @@ func TestDefaultsFollowTheLine(t *testing.T) {
 		near(t, "round trip", *res.Streams[0].RTT, 50*ms, 0.01)
 
 		datagrams := serveDatagrams(t, new(speedtest.Server), path)
-		want.Mode, want.PayloadSize, want.Rate = speedtest.UDP, 3800, 10*mbit
+		want.Mode, want.PayloadSize, want.Rate = speedtest.UDP, 1152, 10*mbit
 		if got := succeed(t, speedtest.Config{}, datagrams).Settings; got != want {
 			t.Errorf("on datagrams: %+v", got)
 		}
@@ -239,7 +239,8 @@ func TestDamageInAStreamIsLocated(t *testing.T) {
 					}
 					return write(conn, b)
 				})
-				res, err := attempt(t.Context(), t, speedtest.Config{Direction: direction, Streams: 2, Bytes: 20_000, PayloadSize: 1000, Verify: true}, dialer)
+				// The pattern is the same each time. A misplaced random byte may be right by chance.
+				res, err := attempt(t.Context(), t, speedtest.Config{Direction: direction, Streams: 2, Bytes: 20_000, PayloadSize: 1000, Verify: true, Zeros: true}, dialer)
 				want := speedtest.CorruptionError{Direction: direction, Stream: 1, Sequence: int64(c.sequence), Offset: c.offset}
 				if got, ok := errors.AsType[*speedtest.CorruptionError](err); !ok || *got != want || !errors.Is(err, speedtest.ErrCorrupt) {
 					t.Errorf("got %v, want %v", err, &want)

@@ -80,13 +80,17 @@ type Config struct {
 	// [Unlimited] in TCP mode and to 10 Mbit/s in UDP mode.
 	Rate Rate
 	// PayloadSize is the number of bytes in a frame after its 48-byte header: up
-	// to 16 MiB, or 64,952 in UDP mode. It defaults to 128 KiB, or 3,800 in UDP
-	// mode, shrunk if need be to suit a low rate or the line's datagram limit.
+	// to 16 MiB, or 64,952 in UDP mode. It defaults to 128 KiB, or in UDP mode to
+	// 1,152, which makes a datagram of 1,200 bytes. The default shrinks if need be
+	// to suit a low rate or the line's datagram limit.
 	PayloadSize int
 	// Verify checks every byte that arrives. Any damage fails the run.
 	Verify bool
-	// Incompressible sends random bytes, for tunnels that compress.
-	Incompressible bool
+	// The payload is random bytes, which a fast test repeats at a distance that no
+	// compressor sees. Incompressible never repeats them, for paths that
+	// deduplicate. Zeros sends SPT1's own payload, which compresses: zeros, or with
+	// Verify its pattern.
+	Incompressible, Zeros bool
 	// Latency probes the path on one more line, while idle and then under load.
 	Latency bool
 

@@ -8,12 +8,13 @@ import (
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/engine"
 	"github.com/speedtest/speedtest/internal/extension"
+	"github.com/speedtest/speedtest/internal/udp"
 )
 
 // The defaults that depend on the mode.
 const (
 	defaultTCPPayload = 128 << 10
-	defaultUDPPayload = 3800
+	defaultUDPPayload = udp.SafePayload - frame.HeaderSize
 	defaultUDPRate    = 10 * MbitPerSecond
 )
 
@@ -26,6 +27,8 @@ func (c *Config) check() error {
 		return badField("Mode", "%q is not %q or %q", c.Mode, TCP, UDP)
 	case c.Rate != 0 && c.Rate != Unlimited && !(c.Rate >= 1 && c.Rate < 1<<64):
 		return badField("Rate", "%g bit/s is not between 1 and 2^64, or Unlimited", float64(c.Rate))
+	case c.Zeros && c.Incompressible:
+		return badField("Zeros", "a payload cannot be both zeros and incompressible")
 	case len(c.Congestion) > 15:
 		return badField("Congestion", "%q is longer than 15 bytes", c.Congestion)
 	}
@@ -86,7 +89,7 @@ func (c *Config) params(maxDatagram int) (engine.Params, error) {
 		PayloadSize: c.PayloadSize,
 		Options: extension.Options{
 			Duration: c.Duration, Warmup: c.Warmup, Interval: c.Interval, Bytes: c.Bytes,
-			Incompressible: c.Incompressible, NoFastPaths: c.NoFastPaths,
+			Random: !c.Zeros, Pooled: !c.Zeros && !c.Incompressible, NoFastPaths: c.NoFastPaths,
 			Congestion: c.Congestion, SocketBuffer: c.SocketBuffer, DSCP: c.DSCP,
 		},
 	}
@@ -137,7 +140,8 @@ func settingsOf(p *engine.Params) Settings {
 	s := Settings{
 		Mode: TCP, Direction: Bidirectional, Streams: p.Streams,
 		Duration: p.Duration, Bytes: p.Bytes, Warmup: p.Warmup, Interval: p.Interval,
-		Rate: Rate(p.Rate), PayloadSize: p.PayloadSize, Verify: p.Has(frame.Verify), Incompressible: p.Incompressible,
+		Rate: Rate(p.Rate), PayloadSize: p.PayloadSize, Verify: p.Has(frame.Verify),
+		Incompressible: p.Random && !p.Pooled, Zeros: !p.Random && !p.Probe,
 		Congestion: printable(p.Congestion), SocketBuffer: p.SocketBuffer, DSCP: p.DSCP, NoFastPaths: p.NoFastPaths,
 	}
 	if p.Has(frame.UDPMode) {

@@ -20,9 +20,7 @@ func TestATransferPastFourGibibytesIsExact(t *testing.T) {
 	}
 }
 
-// The pattern's table is replaced every 16,384 frames, while the kernel may still
-// hold pages of the old one.
-func TestLentPatternSurvivesANewTable(t *testing.T) {
+func TestLentBytesVerifyOverManyLapsOfThePool(t *testing.T) {
 	const payload, frames = 64 << 10, 1<<14 + 100
 	config := speedtest.Config{Direction: speedtest.Download, PayloadSize: payload, Bytes: payload * frames, Verify: true}
 	if r := succeed(t, config, transport.TCP(serveLoopback(t, new(speedtest.Server)))).Download.Receiver; r.Valid != frames {

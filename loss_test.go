@@ -123,7 +123,7 @@ func TestOversizeDatagramsAreNamedAsTheCause(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			eachWay(t, func(t *testing.T, direction speedtest.Direction) {
 				dialer := servePackets(t, new(speedtest.Server), symmetric(netsim.Link{Delay: ms, MTU: 1200, MTUPolicy: policy}))
-				res, err := attempt(t.Context(), t, speedtest.Config{Direction: direction, Duration: time.Second}, dialer)
+				res, err := attempt(t.Context(), t, speedtest.Config{Direction: direction, Duration: time.Second, PayloadSize: 3800}, dialer)
 				if err == nil || !strings.Contains(err.Error(), "3848 bytes") || !strings.Contains(err.Error(), "size is the likely cause") {
 					t.Errorf("error: %v", err)
 				}
@@ -134,12 +134,12 @@ func TestOversizeDatagramsAreNamedAsTheCause(t *testing.T) {
 		})
 	}
 	virtual(t, "declared", func(t *testing.T) {
-		dialer := serveDatagrams(t, new(speedtest.Server), symmetric(netsim.Link{Delay: ms, MTU: 1200}))
-		if got := succeed(t, speedtest.Config{Duration: time.Second}, dialer).Settings.PayloadSize; got != 1152 {
+		dialer := serveDatagrams(t, new(speedtest.Server), symmetric(netsim.Link{Delay: ms, MTU: 1100}))
+		if got := succeed(t, speedtest.Config{Duration: time.Second}, dialer).Settings.PayloadSize; got != 1052 {
 			t.Errorf("the default payload became %d", got)
 		}
-		_, err := attempt(t.Context(), t, speedtest.Config{PayloadSize: 1153}, dialer)
-		if bad, ok := errors.AsType[*speedtest.ConfigError](err); !ok || bad.Field != "PayloadSize" || !strings.Contains(bad.Problem, "1152") {
+		_, err := attempt(t.Context(), t, speedtest.Config{PayloadSize: 1053}, dialer)
+		if bad, ok := errors.AsType[*speedtest.ConfigError](err); !ok || bad.Field != "PayloadSize" || !strings.Contains(bad.Problem, "1052") {
 			t.Errorf("error: %v", err)
 		}
 	})
@@ -253,8 +253,10 @@ func randomConfig(random *rand.Rand) speedtest.Config {
 		Direction: pick(random, speedtest.Upload, speedtest.Download, speedtest.Bidirectional),
 		Streams:   pick(random, 1, 1, 2, 5), PayloadSize: pick(random, 1, 47, 333, 1200),
 		Duration: time.Duration(300+random.IntN(900)) * ms, Warmup: pick(random, 0, 0, 130*ms), Interval: pick(random, 10*ms, 170*ms, time.Second),
-		Verify: random.IntN(2) == 0, Incompressible: random.IntN(4) == 0,
+		Verify: random.IntN(2) == 0,
 	}
+	payload := random.IntN(4)
+	config.Incompressible, config.Zeros = payload == 0, payload == 1
 	config.Rate = speedtest.Rate(config.PayloadSize * 8 * (100 + random.IntN(200)))
 	if random.IntN(3) == 0 {
 		config.Bytes = int64(config.PayloadSize * (40*config.Streams + random.IntN(100)))

@@ -55,6 +55,7 @@ type Settings struct {
 	PayloadSize    int    `json:"payload_size,omitzero"`
 	Verify         bool   `json:"verify"`
 	Incompressible bool   `json:"incompressible,omitzero"`
+	Zeros          bool   `json:"zeros,omitzero"`
 	Congestion     string `json:"congestion,omitempty"`
 	SocketBuffer   int    `json:"socket_buffer,omitzero"`
 	DSCP           int    `json:"dscp,omitzero"`

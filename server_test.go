@@ -46,7 +46,7 @@ func TestRequestsOverALimitAreRefusedWithTheReason(t *testing.T) {
 			"unlimited rate":    {Rate: speedtest.Unlimited},
 			"3 Mbit/s over all": {Streams: 3, Rate: 1 * mbit},
 			"1000001 bytes":     {Bytes: 1_000_001, Rate: 1 * mbit},
-			"1250000 bytes":     {Rate: 1 * mbit},
+			"1250000 bytes":     {Rate: 1 * mbit, PayloadSize: 1000},
 		} {
 			_, err := attempt(t.Context(), t, config, dialer)
 			if _, fromPeer := errors.AsType[*speedtest.PeerError](err); !fromPeer || !errors.Is(err, speedtest.ErrRefused) || !strings.Contains(err.Error(), says) {
@@ -169,7 +169,7 @@ func TestServerSeesWhatTheClientSees(t *testing.T) {
 			OnResult:   func(_ *speedtest.Request, res *speedtest.Result) { results <- res },
 			OnInterval: func(_ *speedtest.Request, d speedtest.Direction, i stats.Interval) { live[d] += i.Bytes },
 		}
-		client := succeed(t, speedtest.Config{Direction: speedtest.Bidirectional, Duration: 2500 * ms, Rate: 1 * mbit}, serve(t, server, shortPath()))
+		client := succeed(t, speedtest.Config{Direction: speedtest.Bidirectional, Duration: 2500 * ms, Rate: 1 * mbit, PayloadSize: 500}, serve(t, server, shortPath()))
 		res := <-results
 		if !res.Success || res.TestID != client.TestID || res.Upload.Rate != client.Upload.Rate || res.Download.Rate != client.Download.Rate {
 			t.Errorf("the server has %+v, and the client %+v", res, client)
@@ -461,7 +461,7 @@ func TestLargeRequestsDoNotStarveOthersOfMemory(t *testing.T) {
 		}
 		time.Sleep(time.Second)
 		for payload, starved := range map[int]bool{128 << 10: false, 16 << 20: true} {
-			res := succeed(t, speedtest.Config{Streams: 3, Bytes: 1000, PayloadSize: payload, Verify: true}, dialer)
+			res := succeed(t, speedtest.Config{Streams: 3, Bytes: 1000, PayloadSize: payload, Verify: true, Zeros: true}, dialer)
 			if hasFinding(res, "fast_path_off") != starved {
 				t.Errorf("payload %d: %v", payload, res.Findings)
 			}

@@ -203,7 +203,7 @@ func TestFastPathsChangeNoCount(t *testing.T) {
 		{transport.TCP, 300_000, 1 << 20}, {transport.TCP, 16 << 20, 17 << 20},
 		{transport.UDP, 1, 100}, {transport.UDP, 1200, 60_001}, {transport.UDP, 64_952, 100_000},
 	} {
-		for _, config := range []speedtest.Config{{}, {Verify: true}, {Verify: true, Incompressible: true}} {
+		for _, config := range []speedtest.Config{{}, {Verify: true}, {Verify: true, Incompressible: true}, {Zeros: true}, {Verify: true, Zeros: true}} {
 			config.Direction, config.Rate, config.PayloadSize, config.Bytes = speedtest.Bidirectional, speedtest.Unlimited, c.payload, int64(c.bytes)
 			frames := int64((c.bytes + c.payload - 1) / c.payload)
 			// One end fast and one not shows that both write and read the same bytes.

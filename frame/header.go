@@ -5,9 +5,7 @@
 // datagram carries one. docs/protocol.md specifies the bytes.
 //
 // Running a test needs only the sizes, such as [HeaderSize]. The codec and
-// [Payload] serve to write a peer or to inspect traffic. The pattern's table
-// exists for the engine: [Payload.Window], [Payload.NewTable], [TableRun] and
-// [TableOverhead].
+// [Payload] serve to write a peer or to inspect traffic.
 package frame
 
 import (

@@ -18,7 +18,7 @@ const (
 
 // TableOverhead is the memory that a [Payload]'s table takes beyond the size of
 // one body.
-const TableOverhead = HeaderSize + framesPerTable
+const TableOverhead = framesPerTable
 
 // Sequence numbers in one aligned block have their seeds in one aligned block,
 // so a table this much longer than a body holds all their bodies.
@@ -27,15 +27,11 @@ const framesPerTable = 1 << 14
 // A Payload makes and checks the bodies of one direction of one stream. It is
 // not safe for concurrent use.
 type Payload struct {
-	// NewTable, if set, gives new memory for each filling of the table, so that
-	// a window's bytes never change.
-	NewTable func(size int) []byte
-
 	content Content
 	key     uint32
 
 	tableBody int    // the longest body in the table, or 0 for no table
-	table     []byte // room for a header, then the pattern from seed base on
+	table     []byte // the pattern from seed base on
 	base      uint32
 	missed    int // bytes computed since the table was last filled
 }
@@ -99,21 +95,6 @@ func firstDifference(got, want []byte) int {
 	return i
 }
 
-// Window returns, without copying, [HeaderSize] bytes of the table and then a
-// frame's body of the given size, or nil if the table cannot hold that. A caller
-// that puts a header in the first part must restore it before the next call.
-//
-// Windows stay valid while their sequence numbers are within one [TableRun].
-func (p *Payload) Window(sequence uint64, size int) []byte {
-	if size > p.tableBody {
-		return nil
-	}
-	return p.window(p.seed(sequence))[:HeaderSize+size]
-}
-
-// TableRun returns how many frames, from sequence on, share one table.
-func TableRun(sequence uint64) int { return framesPerTable - int(sequence%framesPerTable) }
-
 // cached returns part of a body from the table, or nil. It refills the table
 // only once as much has been computed without it, so that frames arriving in any
 // order cost at most twice what computing them would.
@@ -122,27 +103,17 @@ func (p *Payload) cached(sequence uint64, offset, size int) []byte {
 		return nil
 	}
 	seed := p.seed(sequence)
-	if !p.holds(seed) {
+	if p.table == nil || seed-p.base >= framesPerTable {
 		if p.missed += size; p.missed < p.tableBody+framesPerTable {
 			return nil
 		}
-	}
-	return p.window(seed)[HeaderSize+offset:][:size]
-}
-
-func (p *Payload) holds(seed uint32) bool { return p.table != nil && seed-p.base < framesPerTable }
-
-func (p *Payload) window(seed uint32) []byte {
-	if !p.holds(seed) {
-		if p.NewTable != nil {
-			p.table = p.NewTable(p.tableBody + TableOverhead)
-		} else if p.table == nil {
+		if p.table == nil {
 			p.table = make([]byte, p.tableBody+TableOverhead)
 		}
 		p.base, p.missed = seed&^(framesPerTable-1), 0
-		fillPattern(p.table[HeaderSize:], p.base)
+		fillPattern(p.table, p.base)
 	}
-	return p.table[seed-p.base:]
+	return p.table[seed-p.base:][offset:][:size]
 }
 
 func (p *Payload) compute(dst []byte, sequence uint64, offset int) {

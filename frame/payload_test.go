@@ -72,31 +72,14 @@ func TestPatternMatchesItsDefinition(t *testing.T) {
 	}
 }
 
-func TestWindowsLastForATableRun(t *testing.T) {
-	const size = 37
-	p := NewPayload(Pattern, 9, Download, size)
-	for _, sequence := range []uint64{0, framesPerTable - 1, framesPerTable, 1<<32 - 3, 1 << 32} {
-		windows := make([][]byte, TableRun(sequence))
-		for i := range windows {
-			windows[i] = p.Window(sequence+uint64(i), size)
-		}
-		for i, window := range windows {
-			if !bytes.Equal(window[HeaderSize:], specified(9, Download, sequence+uint64(i), 0, size)) {
-				t.Fatalf("the window for %d+%d is wrong", sequence, i)
-			}
-		}
-	}
-	if p.Window(0, size+1) != nil || NewPayload(Random, 0, Upload, size).Window(0, size) != nil {
-		t.Error("got a window that no table holds")
-	}
-}
-
 func TestMismatchFindsTheFirstWrongByte(t *testing.T) {
 	const size, offset = 5000, 3
 	for _, content := range []Content{Zeros, Pattern, Random} {
 		for _, table := range []int{0, size} {
 			p := NewPayload(content, 2, Upload, table)
-			p.Window(5, size)
+			for table > 0 && content == Pattern && p.table == nil {
+				filled(p, 5, 0, size)
+			}
 			for _, at := range []int{0, 1, 2047, 2048, size - offset - 1} {
 				piece := filled(p, 5, 0, size)[offset:]
 				piece[len(piece)-1] ^= 2
@@ -159,7 +142,9 @@ var benchmarked = []struct {
 func TestPayloadsAllocateNothing(t *testing.T) {
 	for _, c := range benchmarked {
 		p, b, sequence := NewPayload(c.content, 0, Upload, c.table), make([]byte, 64<<10), uint64(0)
-		p.Window(0, 1)
+		for c.table > 0 && p.table == nil {
+			p.Fill(b, 0, 0)
+		}
 		if n := testing.AllocsPerRun(20, func() {
 			sequence += framesPerTable / 4
 			if p.Fill(b, sequence, 0); p.Mismatch(b, sequence, 0) != -1 {

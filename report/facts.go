@@ -244,6 +244,7 @@ func describeSettings(s speedtest.Settings) string {
 	add(s.PayloadSize != 0, formatCount(int64(s.PayloadSize))+"-byte payloads")
 	add(s.Verify, "verified")
 	add(s.Incompressible, "incompressible")
+	add(s.Zeros, "compressible")
 	add(s.Congestion != "", s.Congestion)
 	add(s.SocketBuffer != 0, formatBytes(int64(s.SocketBuffer))+" buffers")
 	add(s.DSCP != 0, fmt.Sprint("DSCP ", s.DSCP))

@@ -1,13 +1,6 @@
 package splice
 
-import (
-	"unsafe"
-
-	"golang.org/x/sys/unix"
-)
-
-// hugePage is the size of one wherever ordinary pages are 4 KiB.
-const hugePage = 2 << 20
+import "golang.org/x/sys/unix"
 
 // minMapping spares small takings a mapping each. It holds 341 headers.
 const minMapping = 16 << 10
@@ -30,20 +23,6 @@ func (a *arena) take(size int) (_ []byte, err error) {
 	taken := a.free[:size:size]
 	a.free = a.free[size:]
 	return taken, nil
-}
-
-// takeContiguous begins a mapping whose first size bytes lie within one huge page,
-// if the system gives those. A packet holds only 17 pieces, and neighbouring
-// pages count as one, so scattered pages make for more and smaller packets.
-func (a *arena) takeContiguous(size int) (_ []byte, err error) {
-	a.unmap()
-	if a.mapping, err = unix.Mmap(-1, 0, 2*hugePage, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err != nil {
-		return nil, err
-	}
-	aligned := a.mapping[-uintptr(unsafe.Pointer(&a.mapping[0]))%hugePage:][:hugePage]
-	_ = unix.Madvise(aligned, unix.MADV_HUGEPAGE)
-	clear(aligned[:size]) // faults the pages in
-	return aligned[:size:size], nil
 }
 
 func (a *arena) unmap() {

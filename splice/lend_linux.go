@@ -22,9 +22,8 @@ type pool struct {
 	mu      sync.Mutex
 	lenders int
 	idle    []*sink
-	refusal error // why a large pipe was not to be had
-	arena   arena
-	zeros   []byte
+	refusal error   // why a large pipe was not to be had
+	zeros   *Memory // nil until they are wanted
 }
 
 // take returns an empty pipe. One is held only while the kernel is being
@@ -62,7 +61,7 @@ func (p *pool) put(s *sink) {
 type lender struct {
 	writer
 	pool    *pool
-	arenas  []*arena
+	arena   arena
 	pieces  [][]byte
 	corks   bool
 	copying bool
@@ -73,19 +72,23 @@ func (c *conn) NewLender(shared *Pool) Lender {
 	p := &shared.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.lenders == 0 {
-		var err error
-		if p.zeros, err = p.arena.takeContiguous(zerosSize); err != nil {
-			return nil
-		}
-	}
 	p.lenders++
 	l := &lender{pool: p, corks: !c.paced, retreat: &c.retreat}
 	l.raw, l.try = c.writer.raw, l.lend
 	return l
 }
 
-func (l *lender) Zeros() []byte { return l.pool.zeros }
+func (l *lender) Zeros() []byte {
+	p := l.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.zeros == nil {
+		p.zeros = NewMemory(zerosSize)
+		clear(p.zeros.Bytes[:zerosSize]) // the shared page of zeros is slower to lend
+	}
+	l.copying = l.copying || !p.zeros.Lendable()
+	return p.zeros.Bytes[:zerosSize]
+}
 
 func (l *lender) WriteBuffers(buffers [][]byte) error {
 	l.pieces = l.pieces[:0]
@@ -168,25 +171,19 @@ func (l *lender) splice(s *sink, socket uintptr) (inPipe int, errno unix.Errno) 
 	return 0, 0
 }
 
-func (l *lender) NewArena() func(size int) []byte {
-	a := new(arena)
-	l.arenas = append(l.arenas, a)
-	return func(size int) []byte {
-		b, err := a.take(size)
-		if err != nil {
-			// Go reuses its heap, so this must never be lent.
-			l.copying = true
-			l.note(err)
-			return make([]byte, size)
-		}
-		return b
+func (l *lender) Take(size int) []byte {
+	b, err := l.arena.take(size)
+	if err != nil {
+		// Go reuses its heap, so this must never be lent.
+		l.copying = true
+		l.note(err)
+		return make([]byte, size)
 	}
+	return b
 }
 
 func (l *lender) Release() {
-	for _, a := range l.arenas {
-		a.unmap()
-	}
+	l.arena.unmap()
 	p := l.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -196,6 +193,8 @@ func (l *lender) Release() {
 	for _, s := range p.idle {
 		s.close()
 	}
-	p.arena.unmap()
-	p.idle, p.refusal = nil, nil
+	if p.zeros != nil {
+		p.zeros.Release()
+	}
+	p.idle, p.refusal, p.zeros = nil, nil, nil
 }

@@ -37,15 +37,18 @@ func TestLentPagesArriveAsTheyWereWhenWritten(t *testing.T) {
 		written := make(chan error)
 		go func() {
 			var err error
-			headers, bodies := l.NewArena(), l.NewArena()
+			bodies := NewMemory(40 << 20)
+			free := bodies.Bytes
 			for i := 0; i < 40 && err == nil; i++ {
-				header, body := headers(5000), bodies(1+i*i*1000)
+				header, body := l.Take(5000), free[:1+i*i*1000]
+				free = free[len(body):]
 				copy(header, bytes.Repeat([]byte{byte(i)}, len(header)))
 				copy(body, bytes.Repeat([]byte{^byte(i)}, len(body)))
 				want = append(append(append(want, header...), body...), make([]byte, zerosSize)...)
 				err = l.WriteBuffers([][]byte{header, body, l.Zeros()})
 			}
 			l.Release()
+			bodies.Release()
 			_ = near.Close()
 			written <- err
 		}()
@@ -69,7 +72,7 @@ func TestSmallSegmentsLeaveNoTailBehindACork(t *testing.T) {
 		l := New(near, Options{Paced: paced}).NewLender(new(Pool))
 		defer l.Release()
 		want := noise(3_000_001)
-		lent := l.NewArena()(len(want))
+		lent := l.Take(len(want))
 		copy(lent, want)
 
 		written, got := make(chan error), make([]byte, len(want))

@@ -24,8 +24,7 @@ type Conn interface {
 	// WriteBuffers writes all of buffers, of which none may be empty, in as few
 	// system calls as it can.
 	WriteBuffers(buffers [][]byte) error
-	// NewLender returns a way to write without copying, or nil if the system will
-	// not allow one. It takes the place of WriteBuffers.
+	// NewLender returns a way to write without copying.
 	NewLender(*Pool) Lender
 	// Retreat says why Discard or a Lender has had to copy, or returns nil. It may
 	// be called from any goroutine.
@@ -43,17 +42,39 @@ type Pool struct {
 
 // A Lender writes by giving the kernel the pages themselves. Those must not
 // change until the peer has read them, which the writer cannot know, so they
-// come from arenas that never reuse memory. One goroutine uses a Lender.
+// come from memory that is never reused. One goroutine uses a Lender.
 type Lender interface {
-	// NewArena returns a function that gives size bytes of zeros, to be filled
-	// once. They must not be touched after its next call, or Release.
-	NewArena() func(size int) []byte
+	// Take returns size bytes of zeros, to be filled once. They must not be
+	// touched after its next call, or Release.
+	Take(size int) []byte
 	// Zeros returns 256 KiB of them, which must not be changed.
 	Zeros() []byte
-	// WriteBuffers is [Conn.WriteBuffers] for buffers from those two.
+	// WriteBuffers is [Conn.WriteBuffers] for buffers from those two, or from a
+	// [Memory] that is lendable.
 	WriteBuffers(buffers [][]byte) error
-	// Release frees the Lender and its arenas.
+	// Release frees the Lender and what it gave.
 	Release()
+}
+
+// A Memory is zeros, to be filled once. Its pages cost nothing until they are
+// touched.
+type Memory struct {
+	Bytes   []byte
+	mapping []byte // nil if Bytes is on Go's heap, which is reused
+}
+
+// NewMemory returns at least size bytes.
+func NewMemory(size int) *Memory { return newMemory(size) }
+
+// Lendable reports whether a [Lender] may be given the bytes.
+func (m *Memory) Lendable() bool { return m.mapping != nil }
+
+// Release frees the bytes. The kernel keeps the pages that it was lent.
+func (m *Memory) Release() {
+	if m.Lendable() {
+		m.unmap()
+	}
+	*m = Memory{}
 }
 
 // New returns the fast paths for line, or nil if there are none. Only a bare

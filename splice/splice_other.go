@@ -7,3 +7,7 @@ import "io"
 func newConn(io.ReadWriter, Options) Conn { return nil }
 
 type pool struct{}
+
+func newMemory(size int) *Memory { return &Memory{Bytes: make([]byte, size)} }
+
+func (*Memory) unmap() {}

@@ -24,7 +24,7 @@ func (*runCmd) Help() string {
 Examples:
 
 	speedtest run HOST -R -P 4 -t 30         # download on four streams
-	speedtest run HOST -u -b 100M -l 1200    # UDP loss and jitter
+	speedtest run HOST -u -b 100M            # UDP loss and jitter
 	speedtest run HOST --latency --html report.html
 	speedtest run HOST --tls --pin SHA256    # as "serve --tls" printed it
 	speedtest run HOST -J --min-rate 500M >result.json`

@@ -22,7 +22,7 @@ func (*selftestCmd) Help() string {
 Examples:
 
 	speedtest selftest -t 3 --bidir --verify
-	speedtest selftest -u -b 0 -l 1200
+	speedtest selftest -u -b 0
 	speedtest selftest --quic --latency`
 }
 

@@ -16,13 +16,14 @@ type testFlags struct {
 	Bytes    *byteSize       `short:"n" placeholder:"SIZE" field:"Bytes" help:"Send this much in each direction, over all streams."`
 	Parallel *int            `short:"P" aliases:"streams" placeholder:"N" field:"Streams" help:"Number of streams (default 1)."`
 	Bitrate  *speedtest.Rate `short:"b" aliases:"rate" placeholder:"RATE" field:"Rate" help:"Bits per second for each stream; 0 is unlimited (default 0, or 10M with -u)."`
-	Length   *byteSize       `short:"l" placeholder:"SIZE" field:"PayloadSize" help:"Payload of each frame (default 128K, or 3800 with -u)."`
+	Length   *byteSize       `short:"l" placeholder:"SIZE" field:"PayloadSize" help:"Payload of each frame (default 128K, or 1152 with -u)."`
 	Omit     time.Duration   `short:"O" aliases:"warmup" placeholder:"TIME" field:"Warmup" help:"Warm up for this long before measuring."`
 	Interval *time.Duration  `short:"i" placeholder:"TIME" field:"Interval" help:"Time between reports (default 1); 0 prints none."`
 
 	Latency        bool `field:"Latency" help:"Measure latency, idle and under load."`
 	Verify         bool `field:"Verify" help:"Check every byte that arrives."`
-	Incompressible bool `field:"Incompressible" help:"Send random bytes, for paths that compress."`
+	Incompressible bool `xor:"payload" field:"Incompressible" help:"Never repeat the random payload, for paths that deduplicate."`
+	Zeros          bool `xor:"payload" field:"Zeros" help:"Send a payload that compresses, not random bytes."`
 
 	Congestion string   `short:"C" placeholder:"NAME" field:"Congestion" help:"TCP congestion control at both ends (Linux)."`
 	Window     byteSize `short:"w" placeholder:"SIZE" field:"SocketBuffer" help:"Socket buffers at both ends."`
@@ -55,7 +56,7 @@ func (f testFlags) config() (cfg speedtest.Config, err error) {
 		Mode: speedtest.TCP, Direction: speedtest.Upload, Streams: orZero(f.Parallel),
 		Duration: orZero(f.Time), Bytes: int64(orZero(f.Bytes)), Warmup: f.Omit, Interval: orZero(f.Interval),
 		Rate: orZero(f.Bitrate), PayloadSize: orZero(f.Length).int(),
-		Latency: f.Latency, Verify: f.Verify, Incompressible: f.Incompressible,
+		Latency: f.Latency, Verify: f.Verify, Incompressible: f.Incompressible, Zeros: f.Zeros,
 		Congestion: f.Congestion, SocketBuffer: f.Window.int(), DSCP: int(f.DSCP),
 		StartDelay: f.StartDelay, ConnectTimeout: f.ConnectTimeout, Timeout: f.Timeout,
 		NoFastPaths: f.NoFastPaths, Plain: f.Plain, ServerSummary: f.ServerSummary,

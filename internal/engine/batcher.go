@@ -36,87 +36,78 @@ var zeros [largeBuffer]byte
 // A batcher lays DATA frames out in the way that suits a link, and writes them.
 type batcher struct {
 	link    *Link
-	payload *frame.Payload
+	params  *Params
+	group   *Group
+	bodies  bodies
 	content frame.Content
 	wrote   bool
 
-	// write sends frames that are like h, and advances h.Sequence past them.
-	write      func(b *batcher, h *frame.Header, frames int) error
-	buf        []byte
 	batch, max int // frames in one write: now, and at most
 
-	// For gathering.
-	lender      splice.Lender // nil if the kernel copies
-	headers     func(size int) []byte
-	zeros       []byte
-	pieces      [][]byte
-	writePieces func([][]byte) error
+	// buf holds whole frames if packs is set, and otherwise a part of one. It is nil
+	// if all writes are gathered.
+	buf   []byte
+	packs bool
+	// repeating is set while buf holds the bodies at the start of the pool.
+	repeating bool
+
+	// For gathering, which needs bodies that lie ready: zeros, or the pool.
+	gathers bool
+	lender  splice.Lender // nil if the kernel copies
+	headers []byte
+	zeros   []byte
+	pieces  [][]byte
 }
 
-func newBatcher(l *Link, p *Params, content frame.Content, direction frame.Flags, purse *purse) *batcher {
+func newBatcher(l *Link, p *Params, group *Group, content frame.Content, direction frame.Flags, purse *purse) *batcher {
 	size, stride := p.PayloadSize, frame.HeaderSize+p.PayloadSize
-	// A caller's line gets each frame in one write, and so needs this much
-	// memory for it with a table or without.
-	needsWholeFrame := !l.batches && size <= largeBuffer
-	table := 0
-	if content == frame.Pattern && (needsWholeFrame || purse.affordTable(size)) {
-		table = size
+	b := &batcher{link: l, params: p, group: group, content: content, bodies: newBodies(p, content, direction, purse), batch: 1, max: 1}
+	b.gathers = l.fast != nil && size >= minGather && (content == frame.Zeros || b.bodies.pools)
+	if !b.gathers || content != frame.Zeros {
+		b.prepareBuffer(size, stride, purse)
 	}
-	b := &batcher{link: l, content: content, payload: frame.NewPayload(content, uint32(p.Stream), direction, table), batch: 1, max: 1}
-
-	switch {
-	case l.fast != nil && size >= minGather && (table > 0 || content == frame.Zeros):
+	if b.gathers {
 		b.prepareGather(size, &purse.shared.lending)
-	case l.batches:
-		room := purse.buffer(largeBuffer)
-		if l.MaxDatagram == 0 && stride > room {
-			b.write, b.buf = (*batcher).piecemeal, make([]byte, frame.HeaderSize+room)
-			break
-		}
-		b.write, b.max = (*batcher).pack, max(room/stride, 1)
-		if whole := udp.SegmentsPerMessage(stride); l.udp != nil && b.max > whole {
-			b.max -= b.max % whole
-		}
-		b.buf = make([]byte, b.max*stride)
-	case table > 0:
-		b.write = (*batcher).inPlace
-	default:
-		b.write, b.buf = (*batcher).piecemeal, make([]byte, frame.HeaderSize+min(size, largeBuffer))
 	}
-	b.payload.Window(0, size) // fills the table before the clock runs
 	return b
 }
 
-func (b *batcher) prepareGather(size int, lending *splice.Pool) {
-	b.write, b.max = (*batcher).gather, max(maxGather/size, 1)
-	if size >= minLend {
-		b.lender = b.link.fast.NewLender(lending)
-	}
-	if b.lender == nil {
-		b.buf = make([]byte, b.max*frame.HeaderSize)
-		b.zeros, b.writePieces = zeros[:], b.link.fast.WriteBuffers
-		b.headers = func(size int) []byte { return b.buf[:size] }
+func (b *batcher) prepareBuffer(size, stride int, purse *purse) {
+	if !b.link.batches {
+		// A caller's line gets each frame in one write.
+		b.buf = make([]byte, frame.HeaderSize+min(size, largeBuffer))
 		return
 	}
-	b.zeros, b.writePieces = b.lender.Zeros(), b.lender.WriteBuffers
-	b.headers, b.payload.NewTable = b.lender.NewArena(), b.lender.NewArena()
+	room := purse.buffer(largeBuffer)
+	if b.link.MaxDatagram == 0 && stride > room {
+		b.buf = make([]byte, frame.HeaderSize+room)
+		return
+	}
+	b.packs, b.max = true, max(room/stride, 1)
+	if whole := udp.SegmentsPerMessage(stride); b.link.udp != nil && b.max > whole {
+		b.max -= b.max % whole
+	}
+	b.buf = make([]byte, b.max*stride)
+}
+
+func (b *batcher) prepareGather(size int, lending *splice.Pool) {
+	b.max = max(maxGather/size, 1)
+	b.headers, b.zeros = make([]byte, b.max*frame.HeaderSize), zeros[:]
+	if size >= minLend {
+		if b.lender = b.link.fast.NewLender(lending); b.content == frame.Zeros {
+			b.zeros = b.lender.Zeros()
+		}
+	}
 }
 
 // release is for the goroutine that wrote.
 func (b *batcher) release() {
+	// Go's heap may come to lie where the freed memory was.
+	b.zeros, b.pieces = nil, nil
+	b.bodies.release()
 	if b.lender != nil {
 		b.lender.Release()
-		// Go's heap may come to lie where the lender's memory was.
-		b.payload, b.zeros, b.pieces = nil, nil, nil
 	}
-}
-
-// capacity returns how many frames, from sequence on, the next write may hold.
-func (b *batcher) capacity(sequence uint64) int {
-	if b.content == frame.Pattern {
-		return min(b.batch, frame.TableRun(sequence))
-	}
-	return b.batch
 }
 
 // adapt takes note of a write that succeeded.
@@ -158,59 +149,118 @@ func (e *SizeError) Error() string {
 
 func (e *SizeError) Unwrap() error { return e.Err }
 
+// write sends frames that are like h, and advances h.Sequence past them.
+func (b *batcher) write(h *frame.Header, frames int, now time.Duration) error {
+	poolOffset, repeat := ownBytes, false
+	if b.bodies.pools {
+		size := frames * (frame.HeaderSize + h.Length)
+		if b.gathers {
+			size = frames * h.Length // which keeps lent bodies on whole pages
+		}
+		poolOffset, repeat = b.group.nextBodies(b.params.Streams, size, now, b.packs && b.link.udp != nil)
+	}
+	if b.gathers && (poolOffset != ownBytes || b.content == frame.Zeros) {
+		return b.gather(h, frames, poolOffset)
+	}
+	// A batch that was sized for gathering may be more than buf holds.
+	for most := max(len(b.buf)/(frame.HeaderSize+h.Length), 1); frames > 0; frames -= most {
+		var err error
+		if b.packs {
+			err = b.pack(h, min(frames, most), poolOffset, repeat)
+		} else {
+			err = b.piecemeal(h, poolOffset)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *batcher) number(h *frame.Header) uint64 {
+	return b.bodies.number(h.Sequence, h.Flags&frame.Warmup != 0)
+}
+
+// shift tells a receiver that verifies where the bodies from h on lie.
+func (b *batcher) shift(h *frame.Header, poolOffset int) extension.Shift {
+	if poolOffset == ownBytes || !b.params.Has(frame.Verify) {
+		return 0
+	}
+	return extension.ShiftTo(poolOffset, h.Sequence, b.params.PayloadSize)
+}
+
 // pack puts the frames side by side in one buffer.
-func (b *batcher) pack(h *frame.Header, frames int) error {
+func (b *batcher) pack(h *frame.Header, frames, poolOffset int, repeat bool) error {
 	stride := frame.HeaderSize + h.Length
 	packed := b.buf[:frames*stride]
-	// Zeros stay put: only the last frame is short, so no header moves onto a body.
-	for i := 0; i < frames && b.content != frame.Zeros; i++ {
-		b.payload.Fill(packed[i*stride+frame.HeaderSize:][:h.Length], h.Sequence+uint64(i), 0)
+	// Bodies can stay put: only the last frame is short, so no header moves onto one.
+	switch {
+	case b.content == frame.Zeros, repeat && b.repeating:
+	case repeat:
+		b.fillEach(b.buf, 0, b.params.PayloadSize, poolOffset)
+	case b.content == frame.Random && !b.params.Has(frame.Verify):
+		// Any random bytes will do, and they come faster in one piece.
+		b.bodies.fill(packed, b.number(h), poolOffset, 0)
+	default:
+		b.fillEach(packed, b.number(h), h.Length, poolOffset)
 	}
-	extension.PutRun(packed, stride, h)
+	b.repeating = repeat
+	extension.PutRun(packed, stride, h, b.shift(h, poolOffset))
 	return b.link.write(packed, stride)
 }
 
+// fillEach writes the body of each frame in packed.
+func (b *batcher) fillEach(packed []byte, number uint64, size, poolOffset int) {
+	stride := frame.HeaderSize + size
+	if poolOffset == ownBytes {
+		for ; len(packed) > 0; packed, number = packed[stride:], number+1 {
+			b.bodies.own.Fill(packed[frame.HeaderSize:stride], number, 0)
+		}
+		return
+	}
+	for pooled := b.bodies.window(poolOffset, len(packed)/stride*size); len(packed) > 0; packed = packed[stride:] {
+		pooled = pooled[copy(packed[frame.HeaderSize:stride], pooled):]
+	}
+}
+
 // gather has the kernel collect headers and bodies from where they lie.
-func (b *batcher) gather(h *frame.Header, frames int) error {
-	headers := b.headers(frames * frame.HeaderSize)
+func (b *batcher) gather(h *frame.Header, frames, poolOffset int) error {
+	var pooled []byte
+	if poolOffset != ownBytes {
+		pooled = b.bodies.window(poolOffset, frames*h.Length)
+	}
+	lends := b.lender != nil && (pooled == nil || b.bodies.memory.Lendable())
+	headers := b.headers[:frames*frame.HeaderSize]
+	if lends {
+		headers = b.lender.Take(len(headers))
+	}
 	b.pieces = b.pieces[:0]
 	for i := range frames {
 		b.pieces = append(b.pieces, headers[i*frame.HeaderSize:][:frame.HeaderSize])
-		if b.content != frame.Zeros {
-			b.pieces = append(b.pieces, b.payload.Window(h.Sequence+uint64(i), h.Length)[frame.HeaderSize:])
+		if pooled != nil {
+			b.pieces = append(b.pieces, pooled[i*h.Length:][:h.Length])
 			continue
 		}
 		for left := h.Length; left > 0; left -= len(b.zeros) {
 			b.pieces = append(b.pieces, b.zeros[:min(left, len(b.zeros))])
 		}
 	}
-	extension.PutRun(headers, frame.HeaderSize, h)
+	extension.PutRun(headers, frame.HeaderSize, h, b.shift(h, poolOffset))
 	defer clear(b.pieces)
-	return b.writePieces(b.pieces)
-}
-
-// inPlace writes one frame straight from the pattern's table, with its header
-// laid over the bytes before it for the moment.
-func (b *batcher) inPlace(h *frame.Header, _ int) (err error) {
-	window := b.payload.Window(h.Sequence, h.Length)
-	saved := [frame.HeaderSize]byte(window)
-	extension.PutRun(window, len(window), h)
-	for rest, limit := window, frame.HeaderSize+largeBuffer; len(rest) > 0 && err == nil; limit = largeBuffer {
-		n := min(len(rest), limit)
-		err, rest = b.link.write(rest[:n], n), rest[n:]
+	if lends {
+		return b.lender.WriteBuffers(b.pieces)
 	}
-	copy(window, saved[:])
-	return err
+	return b.link.fast.WriteBuffers(b.pieces)
 }
 
 // piecemeal makes and writes one frame, a buffer at a time.
-func (b *batcher) piecemeal(h *frame.Header, _ int) error {
-	sequence, room := h.Sequence, len(b.buf)-frame.HeaderSize
-	extension.PutRun(b.buf, len(b.buf), h)
+func (b *batcher) piecemeal(h *frame.Header, poolOffset int) error {
+	number, room := b.number(h), len(b.buf)-frame.HeaderSize
+	extension.PutRun(b.buf, len(b.buf), h, b.shift(h, poolOffset))
 	for offset, from := 0, 0; offset < h.Length; offset, from = offset+room, frame.HeaderSize {
 		end := frame.HeaderSize + min(room, h.Length-offset)
 		if b.content != frame.Zeros {
-			b.payload.Fill(b.buf[frame.HeaderSize:end], sequence, offset)
+			b.bodies.fill(b.buf[frame.HeaderSize:end], number, poolOffset, offset)
 		}
 		if err := b.link.write(b.buf[from:end], end-from); err != nil {
 			return err

@@ -46,6 +46,7 @@ const (
 // zero value is ready.
 type Shared struct {
 	memory  Budget
+	pool    pool
 	lending splice.Pool
 }
 

@@ -15,7 +15,7 @@ func TestCountersPassThirtyTwoBits(t *testing.T) {
 		tx.count(0, 0, frames, frames*size)
 
 		pattern := frame.NewPayload(frame.Pattern, 0, frame.Upload, 0)
-		rx := &receiver{verifies: true, payload: pattern, counts: stats.Received{Packets: start, Bytes: start, Valid: start}}
+		rx := &receiver{verifies: true, bodies: bodies{own: pattern}, counts: stats.Received{Packets: start, Bytes: start, Valid: start}}
 		rx.sequence.Add(uint64(start - 1))
 		h := frame.Header{Type: frame.Data, Flags: frame.Upload | frame.Extended, Length: size, Sequence: uint64(start)}
 		const stride = frame.HeaderSize + size
@@ -23,8 +23,8 @@ func TestCountersPassThirtyTwoBits(t *testing.T) {
 		for i := range frames {
 			pattern.Fill(b[i*stride+frame.HeaderSize:][:size], h.Sequence+uint64(i), 0)
 		}
-		extension.PutRun(b, stride, new(h))
-		if err := rx.begin(&h); err != nil {
+		extension.PutRun(b, stride, new(h), 0)
+		if err := rx.begin(&h, 0); err != nil {
 			t.Fatal(err)
 		}
 		rx.body(b[frame.HeaderSize:stride])

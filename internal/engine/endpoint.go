@@ -170,18 +170,11 @@ func (e *Endpoint) directions() (outbound, inbound frame.Flags) {
 func (e *Endpoint) newReceiver(direction frame.Flags) *receiver {
 	p := &e.params
 	r := &receiver{
-		lossy: p.lossy(), verifies: p.Has(frame.Verify),
+		lossy: p.lossy(), verifies: p.Has(frame.Verify), payloadSize: p.PayloadSize,
 		marker: marker{interval: p.Interval, origin: &e.env.Group.arrival},
 	}
 	if r.verifies {
-		table := 0
-		if p.content() == frame.Pattern && e.purse.affordTable(p.PayloadSize) {
-			table = p.PayloadSize
-		}
-		r.payload = frame.NewPayload(p.content(), uint32(p.Stream), direction, table)
-		if !e.link.Unproven() {
-			r.payload.Window(0, p.PayloadSize) // fills the table before the clock runs
-		}
+		r.bodies = newBodies(p, p.content(), direction, &e.purse)
 	}
 	return r
 }
@@ -198,7 +191,7 @@ func (e *Endpoint) newSender(direction frame.Flags) *sender {
 	if e.env.Caps.Bytes > 0 {
 		allowed = p.Share(e.env.Caps.Bytes)
 	}
-	s := newSender(p, e.env.Group, direction, newBatcher(e.link, p, content, direction, &e.purse), allowed)
+	s := newSender(p, e.env.Group, direction, newBatcher(e.link, p, e.env.Group, content, direction, &e.purse), allowed)
 	if plain && !e.env.Server {
 		s.marker = &marker{interval: p.Interval, origin: &e.env.Group.departure}
 	}

@@ -107,7 +107,7 @@ func (g *gate) challenge(h *frame.Header, hello, peer []byte, now time.Time) []b
 		g.previous, g.current = s, &secret{born: now, spent: map[cookie]struct{}{}}
 		rand.Read(g.current.key[:])
 	}
-	reply := frame.Header{Type: frame.Challenge, Flags: h.Flags & commonFlags, Stream: h.Stream, Aux1: h.Time, Aux2: h.Aux2}
+	reply := frame.Header{Type: frame.Challenge, Flags: h.Flags&commonFlags | extension.Salted, Stream: h.Stream, Aux1: h.Time, Aux2: h.Aux2}
 	if h.Type == frame.Answer {
 		reply.Sequence = 1
 	}

@@ -7,11 +7,15 @@ import (
 )
 
 // A Group is what the lines of one test share at one end: a clock, the origin
-// of their intervals, and spare memory.
+// of their intervals, their place in the pool, and spare memory.
 type Group struct {
 	epoch              time.Time
 	arrival, departure origin
 	memory             Budget
+
+	// offered counts the bytes of all writes, the first of which was at sendingSince.
+	offered      atomic.Int64
+	sendingSince origin
 }
 
 // NewGroup returns a Group whose clock starts now.
@@ -34,7 +38,7 @@ func stampTime(stamp uint64) time.Duration {
 	return time.Duration(stamp%(math.MaxInt64/4/1000)) * time.Microsecond
 }
 
-// An origin is the group's time of the first measured frame, or 0 before it.
+// An origin is the group's time of the first of some frames, or 0 before it.
 type origin struct{ at atomic.Int64 }
 
 func (o *origin) offer(t time.Duration) { o.at.CompareAndSwap(0, int64(t)) }

@@ -98,7 +98,7 @@ func (g *greeter) writeRequests(p Params, answered <-chan struct{}) error {
 			request = helloFrame(&p, stamp)
 		} else {
 			g.answerAt.CompareAndSwap(0, stamp)
-			h := p.header(frame.Answer, p.Flags&directionFlags)
+			h := p.header(frame.Answer, p.Flags&directionFlags|extension.Salted)
 			h.Time = stamp
 			request = extension.AppendSealed(nil, h, extension.NewAnswer(&h, cookie, p.hello(), p.Options, g.key))
 		}
@@ -174,6 +174,7 @@ func (g *greeter) extendedReply(h *frame.Header, whole []byte, now time.Time) (d
 	case !intact || !g.owns(h):
 	case h.Type == frame.Challenge && len(body) == extension.CookieSize:
 		g.measureRTT(h.Aux1, now)
+		g.peerSalts = h.Flags&extension.Salted != 0
 		// Only a challenge to our ANSWER, whose cookie had expired, replaces the
 		// first. Two good cookies could start two tests.
 		if answerAt := g.answerAt.Load(); g.firstReply.Load() == nil || answerAt != 0 && h.Aux1 >= answerAt && h.Sequence != 0 {

@@ -61,10 +61,14 @@ func (e *Endpoint) data(h *frame.Header) error {
 		return errUnwanted
 	case h.Length > e.params.PayloadSize:
 		return errOversize
-	case h.Flags&frame.Extended != 0 && h.Aux1 != extension.DataCheck(h):
+	case h.Flags&frame.Extended == 0:
+		return e.receiver.begin(h, 0)
+	}
+	shift, intact := extension.OpenData(h)
+	if !intact {
 		return errChecksum
 	}
-	return e.receiver.begin(h)
+	return e.receiver.begin(h, shift)
 }
 
 // control takes any other frame. An error means that it was not valid.

@@ -29,6 +29,8 @@ type Params struct {
 	// Rate is in payload bits per second, or 0 for no limit.
 	Rate uint64
 	extension.Options
+
+	peerSalts bool // its handshake had [extension.Salted]
 }
 
 // Has reports whether any of flags is set.
@@ -75,7 +77,7 @@ func requested(h *frame.Header, helloBody []byte, options *extension.Options) (P
 	}
 	if options != nil {
 		p.Flags, p.TestID, p.Options = p.Flags|frame.Extended, h.Aux2, *options
-		p.RTT = min(p.RTT, maxRTT)
+		p.RTT, p.peerSalts = min(p.RTT, maxRTT), h.Flags&extension.Salted != 0
 	} else {
 		p.Duration = time.Duration(hello.DurationMillis) * time.Millisecond
 		p.Warmup = time.Duration(hello.WarmupMillis) * time.Millisecond
@@ -122,7 +124,8 @@ func (p *Params) Share(total int64) int64 {
 // content says what DATA bodies hold.
 func (p *Params) content() frame.Content {
 	switch {
-	case p.Incompressible:
+	case p.Random && (p.Has(frame.Extended) || !p.Has(frame.Verify)):
+		// A plain peer can verify only the pattern.
 		return frame.Random
 	case p.Has(frame.Verify):
 		return frame.Pattern

@@ -101,7 +101,7 @@ func (r *streamReader) attach(e *Endpoint) {
 	if e.receiver == nil {
 		return
 	}
-	r.discards = r.link.fast != nil && !e.receiver.verifies && e.params.PayloadSize >= minDiscard
+	r.discards = r.link.fast != nil && !e.params.Has(frame.Verify) && e.params.PayloadSize >= minDiscard
 	if !r.discards {
 		r.resize(e.purse.buffer(largeBuffer) + frame.HeaderSize)
 	}

@@ -20,7 +20,8 @@ var errTooLate = errors.New("DATA too far out of sequence to place")
 // group's clock. The endpoint's lock guards it.
 type receiver struct {
 	lossy, verifies bool
-	payload         *frame.Payload
+	payloadSize     int
+	bodies          bodies
 	marker          marker
 
 	counts     stats.Received
@@ -37,6 +38,7 @@ type receiver struct {
 
 	// The frame in hand.
 	number         uint64
+	shift          extension.Shift
 	offset, left   int
 	warmup         bool
 	counted, wrong bool
@@ -60,7 +62,7 @@ func (r *receiver) endInput() (first bool) {
 }
 
 // begin takes a DATA header. Unless it fails, the whole body must follow.
-func (r *receiver) begin(h *frame.Header) error {
+func (r *receiver) begin(h *frame.Header, shift extension.Shift) error {
 	r.warmup, r.counted = h.Flags&frame.Warmup != 0, false
 	switch {
 	case !r.lossy && (h.Sequence != r.expected() || r.sent != nil):
@@ -80,7 +82,7 @@ func (r *receiver) begin(h *frame.Header) error {
 			r.sample(stampTime(h.Time))
 		}
 	}
-	r.number, r.offset, r.left, r.wrong = h.Sequence, 0, h.Length, false
+	r.number, r.shift, r.offset, r.left, r.wrong = h.Sequence, shift, 0, h.Length, false
 	return nil
 }
 
@@ -151,7 +153,11 @@ func (r *receiver) verify(piece []byte) {
 	if r.wrong {
 		return
 	}
-	if i := r.payload.Mismatch(piece, r.number, r.offset); i >= 0 {
+	poolOffset := ownBytes
+	if r.shift != 0 {
+		poolOffset = r.shift.Offset(r.number, r.payloadSize)
+	}
+	if i := r.bodies.mismatch(piece, r.bodies.number(r.number, r.warmup), poolOffset, r.offset); i >= 0 {
 		r.wrong = true
 		r.damaged(r.number, r.offset+i)
 	}
@@ -197,6 +203,12 @@ func (r *receiver) finish(now time.Duration) {
 	r.markUpTo(now)
 	r.marker.close()
 	r.finished, r.counted = true, false
+}
+
+// release gives up the pool. What arrives afterwards is not checked.
+func (r *receiver) release() {
+	r.verifies = false
+	r.bodies.release()
 }
 
 func (r *receiver) lost() int64 {

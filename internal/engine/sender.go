@@ -93,7 +93,7 @@ func (s *sender) step(now time.Duration) (after, next time.Duration, done bool, 
 		return now, s.end, false, nil
 	}
 	size := int(min(int64(s.params.PayloadSize), s.bytesLeft))
-	frames := int(min(int64(s.out.capacity(s.header.Sequence)), s.framesLeft))
+	frames := int(min(int64(s.out.batch), s.framesLeft))
 	if room := min(s.bytesLeft, s.allowed); room < int64(frames)*int64(size) {
 		if frames = int(room / int64(size)); frames == 0 {
 			return now, now, false, errByteLimit
@@ -106,7 +106,7 @@ func (s *sender) step(now time.Duration) (after, next time.Duration, done bool, 
 		}
 	}
 	s.header.Length, s.header.Time = size, uint64(now/time.Microsecond)
-	if err := s.out.write(s.out, &s.header, frames); err != nil {
+	if err := s.out.write(&s.header, frames, now); err != nil {
 		return now, now, false, s.out.explain(err, size)
 	}
 	after = s.group.now()

@@ -59,6 +59,9 @@ func (e *Endpoint) Run(ctx context.Context) error {
 	final := e.account(true)
 	e.mu.Lock()
 	e.final = &final
+	if e.receiver != nil {
+		e.receiver.release()
+	}
 	e.mu.Unlock()
 	e.stopped.Store(true)
 	close(e.done)

@@ -23,8 +23,10 @@ type Options struct {
 	// RTT is the client's measure of the round trip so far.
 	RTT time.Duration
 	// Probe asks for a line that echoes probes and carries no DATA.
-	Probe          bool
-	Incompressible bool
+	Probe bool
+	// Random asks for random bodies in place of SPT1's, and Pooled lets a sender
+	// take them from the pool, and so repeat them.
+	Random, Pooled bool
 	NoFastPaths    bool
 	Congestion     string
 	SocketBuffer   int
@@ -38,11 +40,12 @@ func optionFields(c *codec, o *Options) {
 	number(c, 4, &o.Bytes)
 	number(c, 5, &o.RTT)
 	flag(c, 6, &o.Probe)
-	flag(c, 7, &o.Incompressible)
+	flag(c, 7, &o.Random)
 	flag(c, 8, &o.NoFastPaths)
 	text(c, 9, &o.Congestion)
 	number(c, 10, &o.SocketBuffer)
 	number(c, 11, &o.DSCP)
+	flag(c, 12, &o.Pooled)
 }
 
 // An Answer is the body of an ANSWER: a signature, the cookie, the HELLO's body

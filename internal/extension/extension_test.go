@@ -196,7 +196,8 @@ func TestDataCheckShowsEveryFlippedBit(t *testing.T) {
 		want.Put(b)
 		b[bit/8] ^= 1 << (bit % 8)
 		var h frame.Header
-		if h.Decode(b) == nil && h.Type == want.Type && h.Stream == want.Stream && h.Aux2 == want.Aux2 && h.Aux1 == DataCheck(&h) {
+		err := h.Decode(b)
+		if _, intact := OpenData(&h); intact && err == nil && h.Type == want.Type && h.Stream == want.Stream && h.Aux2 == want.Aux2 {
 			t.Errorf("bit %d passes", bit)
 		}
 	}

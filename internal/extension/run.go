@@ -13,10 +13,10 @@ import (
 
 // PutRun writes the headers of frames like h every stride bytes of b, and
 // advances h past them.
-func PutRun(b []byte, stride int, h *frame.Header) {
+func PutRun(b []byte, stride int, h *frame.Header, shift Shift) {
 	mask, rest := checkMask(h), uint64(0)
 	if mask != 0 {
-		rest = DataCheck(h) ^ h.Sequence
+		rest = DataCheck(h) ^ h.Sequence ^ shift.doubled()
 	}
 	h.Aux1 = (h.Sequence ^ rest) & mask
 	h.Put(b)

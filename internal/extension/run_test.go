@@ -16,12 +16,12 @@ func TestRunsAreTheFramesThatSingleOnesWouldBe(t *testing.T) {
 			var want []byte
 			for h := first; len(want) < frames*stride; h.Sequence++ {
 				if flags&frame.Extended != 0 {
-					h.Aux1 = DataCheck(&h)
+					h.Aux1 = DataCheck(&h) ^ 0x8000_0123_8000_0123
 				}
 				want = append(want, h.Frame(make([]byte, body))...)
 			}
 			got, h := make([]byte, len(want)), first
-			if PutRun(got, stride, &h); !bytes.Equal(got, want) || h.Sequence != sequence+frames {
+			if PutRun(got, stride, &h, 0x8000_0123); !bytes.Equal(got, want) || h.Sequence != sequence+frames {
 				t.Fatalf("flags %#x from %d:\n got %x\nwant %x", flags, sequence, got, want)
 			}
 

@@ -25,6 +25,10 @@ const (
 	// header. IPv6's does not.
 	MaxPayload  = maxLength - ipv4Header - udpHeader
 	maxPayload6 = maxLength - udpHeader
+
+	// SafePayload is a datagram that crosses any IPv6 path whole, with room for
+	// extension headers. QUIC requires it of a path (RFC 9000, section 14).
+	SafePayload = 1200
 )
 
 // Options selects how a [Conn] uses its socket.
