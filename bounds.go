@@ -10,48 +10,127 @@ import (
 type Bounds struct {
 	// MinRate applies to each direction tested, over all its streams.
 	MinRate Rate
-	// MaxLoss is the share of packets, from 0 to 1, that each direction may
-	// lose. new(0.0) allows none.
+	// MaxLoss is the share of packets, from 0 to below 1, that each direction may
+	// lose. new(0.0) allows none. It needs a datagram line.
 	MaxLoss *float64
 	// MaxP99 bounds the 99th percentile of the round trip under load. It needs
 	// [Config.Latency].
 	MaxP99 time.Duration
 }
 
-// Check returns an error that names each bound that was missed. A bound on
-// something that was not measured is missed, and a failed test meets no bounds.
-func (r *Result) Check(b Bounds) error {
-	var missed []error
-	miss := func(format string, args ...any) { missed = append(missed, fmt.Errorf(format, args...)) }
-	if !r.Success {
-		miss("the test failed: %s", r.Error)
-	}
-	if r.Upload == nil && r.Download == nil && (b.MinRate != 0 || b.MaxLoss != nil) {
-		miss("rate and loss were not measured, so their bounds are not met")
-	}
-	// The comparisons are negated so that a bound of NaN is missed.
-	for direction, flow := range r.Flows {
-		switch {
-		case b.MinRate == 0:
-		case flow.Timing == "":
-			miss("%s rate was not measured, so the minimum rate of %v is not met", direction, b.MinRate)
-		case !(flow.Rate >= b.MinRate):
-			miss("%s rate %v is below the minimum rate of %v, by %v", direction, flow.Rate, b.MinRate, b.MinRate-flow.Rate)
-		}
-		switch loss, known := flow.Receiver.Loss(); {
-		case b.MaxLoss == nil:
-		case !known:
-			miss("%s loss was not measured, so the maximum loss of %.4g%% is not met", direction, 100**b.MaxLoss)
-		case !(loss <= *b.MaxLoss):
-			miss("%s loss %.4g%% is above the maximum loss of %.4g%%", direction, 100*loss, 100**b.MaxLoss)
-		}
-	}
+// A Gate is the outcome of one bound, for one direction if it has one.
+type Gate struct {
+	// Name is min_rate, max_loss or max_p99.
+	Name      string    `json:"name"`
+	Direction Direction `json:"direction,omitempty"`
+	// Bound and Measured are in bits per second, a share from 0 to 1, or
+	// microseconds. Measured is nil if the figure is unknown.
+	Bound    float64  `json:"bound"`
+	Measured *float64 `json:"measured,omitempty"`
+	Met      bool     `json:"met"`
+	// Message says the same for people.
+	Message string `json:"message"`
+}
+
+// Validate returns a [*ConfigError] for a bound that would say nothing of a test
+// with these settings, since it could never be missed or never be met.
+func (b Bounds) Validate(s Settings) error {
 	switch {
-	case b.MaxP99 == 0:
-	case r.Latency == nil || r.Latency.Loaded == nil || r.Latency.Loaded.RTT == nil:
-		miss("latency under load was not measured, so the maximum p99 of %v is not met", b.MaxP99)
-	case r.Latency.Loaded.RTT.P99 > b.MaxP99:
-		miss("p99 latency under load %v is above the maximum p99 of %v", r.Latency.Loaded.RTT.P99, b.MaxP99)
+	case !(b.MinRate >= 0 && b.MinRate < Unlimited):
+		return badField("MinRate", "%v is not a finite rate above 0", b.MinRate)
+	case b.MaxP99 < 0:
+		return badField("MaxP99", "%v is negative", b.MaxP99)
+	case b.MaxLoss == nil:
+	case !(*b.MaxLoss >= 0 && *b.MaxLoss < 1):
+		return badField("MaxLoss", "%.4g%% is not from 0 to below 100%%", 100**b.MaxLoss)
+	case s.Mode != "" && !s.CountsLoss():
+		return badField("MaxLoss", "a stream line resends what the path drops, so this bound could never be missed; it needs a datagram line, such as UDP")
+	}
+	return nil
+}
+
+// Judge returns the outcome of each bound, or the error of [Bounds.Validate]. A
+// bound on something that was not measured is missed, and a failed test meets none.
+func (r *Result) Judge(b Bounds) ([]Gate, error) {
+	if err := b.Validate(r.Settings); err != nil {
+		return nil, err
+	}
+	var gates []Gate
+	flows := r.Flows
+	if r.Upload == nil && r.Download == nil {
+		flows = func(yield func(Direction, *Flow) bool) { yield("", new(Flow)) }
+	}
+	for direction, flow := range flows {
+		if b.MinRate != 0 {
+			gate := Gate{Name: "min_rate", Direction: direction, Bound: float64(b.MinRate)}
+			gates = append(gates, minRate.judge(gate, float64(flow.Rate), flow.Timing != "", r.Success))
+		}
+		if b.MaxLoss != nil {
+			loss, known := flow.Receiver.Loss()
+			gates = append(gates, maxLoss.judge(Gate{Name: "max_loss", Direction: direction, Bound: *b.MaxLoss}, loss, known, r.Success))
+		}
+	}
+	if b.MaxP99 != 0 {
+		var p99 time.Duration
+		known := r.Latency != nil && r.Latency.Loaded != nil && r.Latency.Loaded.RTT != nil
+		if known {
+			p99 = r.Latency.Loaded.RTT.P99
+		}
+		gates = append(gates, maxP99.judge(Gate{Name: "max_p99", Bound: microseconds(b.MaxP99)}, microseconds(p99), known, r.Success))
+	}
+	return gates, nil
+}
+
+// Check returns an error that names each bound that [Result.Judge] finds missed,
+// and the test's own failure.
+func (r *Result) Check(b Bounds) error {
+	gates, err := r.Judge(b)
+	missed := []error{err}
+	if !r.Success {
+		missed = append(missed, errors.New("the test failed: "+r.Error))
+	}
+	for _, gate := range gates {
+		if !gate.Met {
+			missed = append(missed, errors.New(gate.Message))
+		}
 	}
 	return errors.Join(missed...)
+}
+
+// A gateKind is how one kind of bound is compared and worded.
+type gateKind struct {
+	figure, bound string
+	isMinimum     bool
+	format        func(float64) string
+}
+
+var (
+	minRate = gateKind{"rate", "minimum rate", true, func(n float64) string { return Rate(n).String() }}
+	maxLoss = gateKind{"loss", "maximum loss", false, func(n float64) string { return fmt.Sprintf("%.4g%%", 100*n) }}
+	maxP99  = gateKind{"p99 latency under load", "maximum p99", false, func(n float64) string { return time.Duration(n * 1e3).Round(time.Microsecond).String() }}
+)
+
+func microseconds(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
+
+func (k gateKind) judge(g Gate, measured float64, known, success bool) Gate {
+	figure, bound := k.figure, "the "+k.bound+" of "+k.format(g.Bound)
+	if g.Direction != "" {
+		figure = string(g.Direction) + " " + figure
+	}
+	if !known {
+		g.Message = fmt.Sprintf("%s was not measured, so %s is not met", figure, bound)
+		return g
+	}
+	g.Measured, figure = &measured, figure+" "+k.format(measured)
+	switch {
+	case k.isMinimum && measured < g.Bound:
+		g.Message = fmt.Sprintf("%s is below %s, by %s", figure, bound, k.format(g.Bound-measured))
+	case !k.isMinimum && measured > g.Bound:
+		g.Message = fmt.Sprintf("%s is above %s", figure, bound)
+	case !success:
+		g.Message = fmt.Sprintf("%s is that of a failed test, so %s is not met", figure, bound)
+	default:
+		g.Met, g.Message = true, fmt.Sprintf("%s meets %s", figure, bound)
+	}
+	return g
 }

@@ -70,6 +70,8 @@ func (v *intervals) close(flow *Flow, lines []clientLine) {
 	elapsed := flow.Elapsed
 	if flow.Timing == "" && v.offered(lines) {
 		elapsed = flow.Sender.Elapsed
+	} else if flow.Timing == "" && flow.Receiver.Bytes > 0 {
+		elapsed = minPartial
 	}
 	for _, interval := range v.timeline.Close(elapsed) {
 		v.report(interval, lines)

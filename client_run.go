@@ -187,7 +187,14 @@ func (r *run) result(failure error) (*Result, error) {
 	if r.latency != nil {
 		res.Latency = r.latency.result()
 	}
-	return res, res.judge(records, failure)
+	err := res.judge(records, failure)
+	if r.latency != nil {
+		r.latency.explain(res, &records[0])
+	}
+	if res.PlainPeer && !r.config.Plain {
+		res.explainPlainServer()
+	}
+	return res, err
 }
 
 func (r *run) settings() Settings {
@@ -196,6 +203,7 @@ func (r *run) settings() Settings {
 	}
 	// With no line, only what the caller chose is known.
 	p, _ := r.config.params(0)
+	p.OverStream = false
 	s := settingsOf(&p)
 	if r.config.Mode == "" {
 		s.Mode, s.PayloadSize = "", r.config.PayloadSize

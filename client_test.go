@@ -269,6 +269,36 @@ func TestDamageInAStreamIsLocated(t *testing.T) {
 	})
 }
 
+func TestMisplacedBytesAreTracedToTheirStream(t *testing.T) {
+	for says, c := range map[string]struct {
+		from   uint32
+		offset int
+	}{
+		"of stream 0, so the two may share": {0, 100}, "of stream 0, so": {0, 0}, "elsewhere in the same stream": {1, 100}, "offset 52": {2, 100},
+	} {
+		t.Run(says, func(t *testing.T) {
+			eachWay(t, func(t *testing.T, direction speedtest.Direction) {
+				earlier := make(chan []byte, 1)
+				dialer := throughTunnel(t, direction, func(conn net.Conn, h frame.Header, b []byte) error {
+					switch {
+					case h.Type == frame.Data && h.Sequence == 2 && h.Stream == c.from:
+						earlier <- slices.Clone(b)
+					case h.Type == frame.Data && h.Sequence == 5 && h.Stream == 1 && c.from == 2:
+						b[c.offset] ^= 1
+					case h.Type == frame.Data && h.Sequence == 5 && h.Stream == 1:
+						copy(b[c.offset:], (<-earlier)[c.offset:])
+					}
+					return write(conn, b)
+				})
+				_, err := attempt(t.Context(), t, speedtest.Config{Direction: direction, Streams: 2, Bytes: 20_000, PayloadSize: 1000, Verify: true}, dialer)
+				if !errors.Is(err, speedtest.ErrCorrupt) || !strings.Contains(err.Error(), says) || strings.Contains(err.Error(), "wrong bytes") == (c.from == 2) {
+					t.Errorf("error: %v", err)
+				}
+			})
+		})
+	}
+}
+
 func fillAsStream(whole []byte, stream uint32) []byte {
 	h := headerOf(whole)
 	frame.NewPayload(frame.Pattern, stream, h.Flags, 0).Fill(whole[frame.HeaderSize:], h.Sequence, 0)
@@ -408,8 +438,36 @@ func TestBounds(t *testing.T) {
 		}
 	})
 	nothing := speedtest.Result{Success: true, Upload: new(speedtest.Flow)}
-	if err := nothing.Check(speedtest.Bounds{MinRate: 1, MaxLoss: new(1.0)}); err == nil || strings.Count(err.Error(), "not measured") != 2 {
+	if err := nothing.Check(speedtest.Bounds{MinRate: 1, MaxLoss: new(0.5)}); err == nil || strings.Count(err.Error(), "not measured") != 2 {
 		t.Errorf("bounds on nothing: %v", err)
+	}
+}
+
+func TestBoundsThatSayNothingAreRefused(t *testing.T) {
+	eachLine(t, func(t *testing.T, serve serveFunc) {
+		dialer := serve(t, new(speedtest.Server), symmetric(netsim.Link{Delay: 10 * ms, Loss: 0.02}))
+		res := succeed(t, speedtest.Config{Mode: speedtest.UDP, Duration: time.Second}, dialer)
+		err := res.Check(speedtest.Bounds{MaxLoss: new(0.001)})
+		onStream := strings.HasSuffix(t.Name(), "streams")
+		if err == nil || errors.As(err, new(*speedtest.ConfigError)) != onStream || res.Settings.OverStream != onStream {
+			t.Errorf("2%% loss with %+v: %v", res.Settings, err)
+		}
+	})
+	udp := speedtest.Settings{Mode: speedtest.UDP}
+	for field, bounds := range map[string][]speedtest.Bounds{
+		"MinRate": {{MinRate: -1}, {MinRate: speedtest.Unlimited}, {MinRate: speedtest.Rate(math.NaN())}},
+		"MaxLoss": {{MaxLoss: new(1.0)}, {MaxLoss: new(-0.1)}, {MaxLoss: new(math.NaN())}},
+		"MaxP99":  {{MaxP99: -1}},
+	} {
+		for _, b := range bounds {
+			if bad, ok := errors.AsType[*speedtest.ConfigError](b.Validate(udp)); !ok || bad.Field != field {
+				t.Errorf("%+v: %v", b, bad)
+			}
+		}
+	}
+	failed := speedtest.Result{Upload: &speedtest.Flow{Rate: 2, Timing: speedtest.TimedByArrivals}}
+	if gates := must(failed.Judge(speedtest.Bounds{MinRate: 1})); gates[0].Met || *gates[0].Measured != 2 {
+		t.Errorf("a failed test: %+v", gates)
 	}
 }
 

@@ -100,7 +100,7 @@ func (c *Config) params(maxDatagram int) (engine.Params, error) {
 	case maxDatagram > 0 && maxDatagram < extension.MinDatagram:
 		return p, badField("Dialer", "its datagrams of %d bytes are too small for reports, which need %d", maxDatagram, extension.MinDatagram)
 	case c.Mode == UDP || maxDatagram > 0:
-		p.Flags |= frame.UDPMode
+		p.Flags, p.OverStream = p.Flags|frame.UDPMode, maxDatagram == 0
 		rate, usual, most = cmp.Or(c.Rate, defaultUDPRate), defaultUDPPayload, frame.MaxUDPPayload
 	default:
 		p.Flags |= frame.TCPMode
@@ -138,7 +138,7 @@ func flagIf(set bool, flag frame.Flags) frame.Flags {
 // settingsOf describes a line's parameters to callers.
 func settingsOf(p *engine.Params) Settings {
 	s := Settings{
-		Mode: TCP, Direction: Bidirectional, Streams: p.Streams,
+		Mode: TCP, OverStream: p.OverStream, Direction: Bidirectional, Streams: p.Streams,
 		Duration: p.Duration, Bytes: p.Bytes, Warmup: p.Warmup, Interval: p.Interval,
 		Rate: Rate(p.Rate), PayloadSize: p.PayloadSize, Verify: p.Has(frame.Verify),
 		Incompressible: p.Random && !p.Pooled, Zeros: !p.Random && !p.Probe,

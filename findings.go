@@ -4,12 +4,40 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"runtime"
 	"strings"
 	"time"
 
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/engine"
+	"github.com/speedtest/speedtest/internal/extension"
+	"github.com/speedtest/speedtest/stats"
+)
+
+// A Finding names a likely cause of a poor figure, or a reason to doubt a good one.
+type Finding struct {
+	// Code is stable, for programs. It is one of the Finding constants.
+	Code string `json:"code"`
+	// Direction is empty if the finding concerns the whole test.
+	Direction Direction `json:"direction,omitempty"`
+	// Message is a sentence for people.
+	Message string `json:"message"`
+}
+
+// The codes of a [Finding]. docs/figures.md gives the evidence for each.
+const (
+	FindingLocalDrops     = "local_drops"
+	FindingSenderShort    = "sender_short"
+	FindingReceiveWindow  = "receive_window"
+	FindingSendBuffer     = "send_buffer"
+	FindingOverMTU        = "over_mtu"
+	FindingFastPathOff    = "fast_path_off"
+	FindingCPUBound       = "cpu_bound"
+	FindingStalled        = "stalled"
+	FindingOtherTests     = "other_tests"
+	FindingBufferbloat    = "bufferbloat"
+	FindingProbesHeld     = "probes_held"
+	FindingQueueNotFilled = "queue_not_filled"
+	FindingPlainPeer      = "plain_peer"
 )
 
 // The evidence that a finding needs.
@@ -21,68 +49,128 @@ const (
 	limitedShare = 0.5
 	// busyShare is the part of a core from which a goroutine has no time to spare.
 	busyShare = 0.9
-	// bloatedQueue is added delay that people notice in calls and games.
-	bloatedQueue = 30 * time.Millisecond
+	// overloadLoss shows that a sender offered more than could be carried.
+	overloadLoss = 0.05
+	// longStall is beyond the waits that a busy scheduler or a CPU quota imposes.
+	longStall = 250 * time.Millisecond
+	// othersShare is the part of a test's traffic from which others' could move its rate.
+	othersShare = 0.01
+	// localHop is a round trip below which a first hop may not have left the site.
+	localHop = time.Millisecond
 )
 
-// findings explains a measured result.
-func findings(r *Result, records []lineRecord) (found []Finding) {
-	add := func(code string, direction Direction, format string, args ...any) {
-		found = append(found, Finding{Code: code, Direction: direction, Message: fmt.Sprintf(format, args...)})
-	}
+func (r *Result) addFinding(code string, direction Direction, format string, args ...any) {
+	r.Findings = append(r.Findings, Finding{Code: code, Direction: direction, Message: fmt.Sprintf(format, args...)})
+}
+
+// explain adds the findings that the lines of a measured result give evidence for.
+func (r *Result) explain(records []lineRecord) {
 	flatOut := r.Settings.Rate == 0
 	for direction, flow := range r.Flows {
-		f := flowEvidence{r, flow, records, direction, func(code, format string, args ...any) { add(code, direction, format, args...) }}
+		f := flowEvidence{r, flow, records, direction}
 		f.drops()
 		f.size()
 		f.windows()
 		flatOut = f.shortfall() || flatOut
 	}
-
-	var busy []string
-	var clientRetreat, serverRetreat string
+	client, server := endEvidence{name: "client", sends: r.Upload, receives: r.Download}, endEvidence{name: "server", sends: r.Download, receives: r.Upload}
 	for i := range records {
-		client, server, _, _ := records[i].ends()
-		clientRetreat, serverRetreat = cmp.Or(clientRetreat, client.Retreat), cmp.Or(serverRetreat, server.Retreat)
+		atClient, atServer, _, _ := records[i].ends()
+		client.add(atClient)
+		server.add(atServer)
 	}
-	for _, end := range []struct {
-		name, retreat string
-		cores         *float64
-		local         bool
-	}{
-		{"client", clientRetreat, r.ClientCPU, !records[0].atServer},
-		{"server", serverRetreat, r.ServerCPU, records[0].atServer},
-	} {
+	for _, end := range []*endEvidence{&client, &server} {
 		if end.retreat != "" {
-			add("fast_path_off", "", "The %s had to give up a fast path, so it used more CPU: %s.", end.name, printable(end.retreat))
+			r.addFinding(FindingFastPathOff, "", "The %s had to give up a fast path, so it used more CPU: %s.", end.name, printable(end.retreat))
 		}
-		if flatOut && end.cores != nil && *end.cores >= busyShare*r.usableCores(end.local) {
-			busy = append(busy, fmt.Sprintf("the %s's process kept %.1f cores busy", end.name, *end.cores))
+		// The kernel's arrival times are true however late they are read.
+		if end.stalled >= longStall && (end.sends != nil || !end.stamped) {
+			r.addFinding(FindingStalled, "", "The %s's process did not run for %v, so the intervals around that time are not the path's.",
+				end.name, end.stalled.Round(100*time.Millisecond))
 		}
 	}
-	if busy != nil {
-		add("cpu_bound", "", "The processor, not the path, may be the limit: %s.", strings.Join(busy, ", and "))
+	if flatOut {
+		r.explainCPU(&client, &server)
 	}
-
-	if r.Latency != nil && r.Latency.Added != nil && *r.Latency.Added >= bloatedQueue {
-		add("bufferbloat", "", "The load added %v to the median round trip, so a queue on the path is too deep.", r.Latency.Added.Round(time.Millisecond))
-	}
-	if r.PlainPeer && !records[0].atServer && r.Upload != nil {
-		add("plain_peer", Upload, "The server speaks plain SPT1: the upload's counters are its own, and its intervals show what was sent.")
-	}
-	return found
+	r.explainOthers(server.otherTraffic, len(records))
 }
 
-// usableCores returns how many cores the test could have kept busy at one end.
-func (r *Result) usableCores(local bool) float64 {
-	cores := r.Settings.Streams
-	if r.Settings.Direction == Bidirectional {
-		cores *= 2
+// endEvidence is the worst that the lines of a test saw at one end.
+type endEvidence struct {
+	name            string
+	sends, receives *Flow // nil if it does not
+
+	retreat      string
+	stalled      time.Duration
+	stamped      bool
+	cpuLimit     int64
+	otherTraffic int64
+}
+
+func (e *endEvidence) add(s *extension.Status) {
+	e.retreat, e.stalled = cmp.Or(e.retreat, s.Retreat), max(e.stalled, s.Stalled)
+	e.cpuLimit, e.otherTraffic = max(e.cpuLimit, s.CPULimit), max(e.otherTraffic, s.OtherTraffic)
+	e.stamped = e.stamped || s.Receiving != nil && s.Receiving.Stamped
+}
+
+// onlyOverloads reports whether all that the end did was to send more than arrived,
+// in which case more CPU would have carried no more.
+func (e *endEvidence) onlyOverloads() bool {
+	if e.sends == nil || e.receives != nil {
+		return false
 	}
-	if local {
-		cores = min(cores, runtime.GOMAXPROCS(0))
+	loss, _ := e.sends.Receiver.Loss()
+	return loss >= overloadLoss
+}
+
+func (r *Result) explainCPU(client, server *endEvidence) {
+	var busy []string
+	check := func(whose string, used *float64, end *endEvidence) {
+		usable, allowed := float64(r.Settings.Streams), ""
+		if r.Settings.Direction == Bidirectional {
+			usable *= 2
+		}
+		if limit := float64(end.cpuLimit) / 1000; limit > 0 && limit <= usable {
+			usable, allowed = limit, fmt.Sprintf(" of the %g that it may use", limit)
+		}
+		if used != nil && *used >= busyShare*usable && !end.onlyOverloads() {
+			busy = append(busy, fmt.Sprintf("%s kept %.2f cores busy%s", whose, *used, allowed))
+		}
 	}
-	return float64(cores)
+	if r.OneProcess {
+		check("the process that runs both ends", r.ClientCPU, &endEvidence{cpuLimit: client.cpuLimit})
+	} else {
+		check("the client's process", r.ClientCPU, client)
+		check("the server's process", r.ServerCPU, server)
+	}
+	if busy != nil {
+		r.addFinding(FindingCPUBound, "", "The processor, not the path, may be the limit: %s.", strings.Join(busy, ", and "))
+	}
+}
+
+// explainOthers compares other tests' payload with that of this one, of which the
+// result covers so many lines.
+func (r *Result) explainOthers(others int64, lines int) {
+	var own float64
+	for _, flow := range r.Flows {
+		own += float64(max(flow.Receiver.Bytes, flow.Sender.Bytes)) * float64(r.Settings.Streams) / float64(lines)
+	}
+	if others > 0 && own > 0 && float64(others) >= othersShare*own {
+		r.addFinding(FindingOtherTests, "", "Other tests ran on the server at the same time, with %.0f%% of its traffic. "+
+			"If they share a link with this one, it got only a part of that link.", 100*float64(others)/(float64(others)+own))
+	}
+}
+
+// explainPlainServer is for a client that offered the extension in vain.
+func (r *Result) explainPlainServer() {
+	if r.Upload != nil {
+		r.addFinding(FindingPlainPeer, Upload, "The server speaks plain SPT1: the upload's counters are its own, and its intervals show what was sent.")
+	}
+	for direction := range r.Flows {
+		if !r.Settings.Zeros && (direction == Download || r.Settings.Verify) {
+			r.addFinding(FindingPlainPeer, direction, "The server speaks plain SPT1, whose payload compresses: through a path that compresses, the %s reads high.", direction)
+		}
+	}
 }
 
 // flowEvidence makes the findings of one direction.
@@ -91,33 +179,46 @@ type flowEvidence struct {
 	flow      *Flow
 	records   []lineRecord
 	direction Direction
-	add       func(code, format string, args ...any)
+}
+
+func (f *flowEvidence) add(code, format string, args ...any) {
+	f.result.addFinding(code, f.direction, format, args...)
 }
 
 func (f *flowEvidence) drops() {
 	if r := &f.flow.Receiver; r.Lost > 0 && r.LocalDrops != nil && *r.LocalDrops > 0 {
-		f.add("local_drops", "The receiver's own socket overflowed %d times, so some or all of the %d lost datagrams are not the path's doing. "+
+		f.add(FindingLocalDrops, "The receiver's own socket overflowed %d times, so some or all of the %d lost datagrams are not the path's doing. "+
 			"A larger socket buffer or a lower rate helps.", *r.LocalDrops, r.Lost)
 	}
 	if dropped := f.flow.Sender.LocalDrops; dropped > 0 {
-		f.add("local_drops", "The sender's own kernel had no room for %d datagrams, which count as lost.", dropped)
+		f.add(FindingLocalDrops, "The sender's own kernel had no room for %d datagrams, which count as lost.", dropped)
 	}
 }
 
 func (f *flowEvidence) size() {
-	size, limit, refused := frame.HeaderSize+f.result.Settings.PayloadSize, 0, false
-	for i := range f.records {
-		if sent := f.records[i].leg(f.direction).sent; sent != nil {
-			_, tooLarge := errors.AsType[*engine.SizeError](f.records[i].err)
-			limit, refused = cmp.Or(limit, sent.MaxDatagram), refused || tooLarge
+	size, refused := frame.HeaderSize+f.result.Settings.PayloadSize, false
+	limit := size
+	lower := func(maxDatagram int) {
+		if maxDatagram > frame.HeaderSize {
+			limit = min(limit, maxDatagram)
 		}
 	}
+	for i := range f.records {
+		leg := f.records[i].leg(f.direction)
+		if leg.sent != nil {
+			lower(leg.sent.MaxDatagram)
+		}
+		if leg.received != nil {
+			lower(leg.received.MaxDatagram)
+		}
+		refused = refused || errors.As(f.records[i].err, new(*engine.SizeError)) && leg.sent != nil
+	}
 	switch {
-	case limit > 0 && size > limit:
-		f.add("over_mtu", "Datagrams of %d bytes exceed the %d that the path carries in one packet, and losing any fragment loses one. "+
+	case size > limit:
+		f.add(FindingOverMTU, "Datagrams of %d bytes exceed the %d that the path carries in one packet, and losing any fragment loses one. "+
 			"A payload of %d fits.", size, limit, limit-frame.HeaderSize)
 	case refused || f.result.likelyTooLarge(f.flow):
-		f.add("over_mtu", "Small frames crossed the path and datagrams of %d bytes did not, so they are likely over its MTU.", size)
+		f.add(FindingOverMTU, "Small frames crossed the path and datagrams of %d bytes did not, so they are likely over its MTU.", size)
 	}
 }
 
@@ -133,12 +234,13 @@ func (f *flowEvidence) windows() {
 		share := float64(*d) / float64(*path.Busy)
 		return 100 * share, share >= limitedShare
 	}
-	if percent, mostly := limited(path.ReceiveWindowLimited); mostly {
-		f.add("receive_window", "The first hop's receive window held the sender back %.0f%% of the time: "+
+	// A forwarder closes its window whenever the rest of the path is the slower part.
+	if percent, mostly := limited(path.ReceiveWindowLimited); mostly && f.records[0].firstHopIsThePath(path) {
+		f.add(FindingReceiveWindow, "The first hop's receive window held the sender back %.0f%% of the time: "+
 			"the other side reads slowly, or its buffer is too small for this round trip.", percent)
 	}
 	if percent, mostly := limited(path.SendBufferLimited); mostly {
-		f.add("send_buffer", "The sender's socket buffer held it back %.0f%% of the time: it is too small for this round trip.", percent)
+		f.add(FindingSendBuffer, "The sender's socket buffer held it back %.0f%% of the time: it is too small for this round trip.", percent)
 	}
 }
 
@@ -150,6 +252,13 @@ func (f *flowEvidence) shortfall() bool {
 	if sender.Packets < 100*streams && sender.Forgiven == 0 || sender.Rate == 0 || sender.Rate >= shortShare*target {
 		return false
 	}
-	f.add("sender_short", "The sender offered %v, short of its target of %v: the line held it back, or it lacked CPU.", sender.Rate, target)
+	f.add(FindingSenderShort, "The sender offered %v, short of its target of %v: the line held it back, or it lacked CPU.", sender.Rate, target)
 	return true
+}
+
+// firstHopIsThePath reports whether a sender's connection reaches the other end, as
+// their ports show, or else covers most of the way there.
+func (r *lineRecord) firstHopIsThePath(hop *stats.Path) bool {
+	client, server, _, _ := r.ends()
+	return client.Ports != 0 && client.Ports == server.Ports || r.params != nil && hop.MinRTT >= max(localHop, r.params.RTT/2)
 }

@@ -19,6 +19,8 @@ const (
 	// replyPatience is how long an interval's probes are waited for before its
 	// round trips are summarised.
 	replyPatience = time.Minute
+	// bloatedQueue is added delay that people notice in calls and games.
+	bloatedQueue = 30 * time.Millisecond
 )
 
 // A latencyRun probes a path while it is idle, and then beside a test's load.
@@ -36,6 +38,10 @@ type latencyRun struct {
 	intervals []LatencyInterval
 	counted   stats.Sequence // a probe may have several events
 	open      map[int]*stats.Histogram
+	// steady has the round trips that differ little from the one before. A probe
+	// that waited for a retransmission returns in a bunch, and is not among them.
+	steady      stats.Histogram
+	steadyCount int64
 }
 
 // measure calls load, which calls loadStarted, unless probing fails before that.
@@ -90,6 +96,10 @@ func (l *latencyRun) record(p stats.Probe) {
 	interval := &l.intervals[index]
 	if p.Measured() {
 		interval.Received++
+		if p.IPDV != nil && p.IPDV.Abs() < probeInterval/2 {
+			l.steady.Add(p.RTT)
+			l.steadyCount++
+		}
 		if rtts := l.open[index]; rtts != nil {
 			rtts.Add(p.RTT)
 		}
@@ -126,4 +136,27 @@ func (l *latencyRun) result() *Latency {
 		res.Added = new(res.Loaded.RTT.P50 - res.Idle.RTT.P50)
 	}
 	return res
+}
+
+// explain adds the findings about the latency in res, of which line is a stream.
+func (l *latencyRun) explain(res *Result, line *lineRecord) {
+	if res.Latency == nil || res.Latency.Added == nil {
+		return
+	}
+	const rose, onStream = "The median round trip rose by %v under load", "The probes were on a stream line, where loss and outages also show as delay."
+	switch added := res.Latency.Added.Round(time.Millisecond); {
+	case added < bloatedQueue:
+		for direction, flow := range res.Flows {
+			if hop := flow.Path; hop != nil && engine.IsBBR(hop.Congestion) && line.firstHopIsThePath(hop) {
+				res.addFinding(FindingQueueNotFilled, direction, "The %s used BBR, which avoids filling queues. "+
+					"Other traffic may meet more delay: test with CUBIC to see how much.", direction)
+			}
+		}
+	case res.Settings.CountsLoss():
+		res.addFinding(FindingBufferbloat, "", rose+", as it does when a deep queue fills.", added)
+	case l.steadyCount >= max(res.Latency.Loaded.Received/10, 1) && l.steady.Summary().P50-res.Latency.Idle.RTT.P50 >= bloatedQueue:
+		res.addFinding(FindingBufferbloat, "", rose+" and stayed up, as it does when a deep queue fills. "+onStream, added)
+	default:
+		res.addFinding(FindingProbesHeld, "", rose+", but the late replies came in bunches. "+onStream+" UDP mode tells them from a queue.", added)
+	}
 }

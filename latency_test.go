@@ -1,9 +1,12 @@
 package speedtest_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -13,6 +16,7 @@ import (
 	"github.com/speedtest/speedtest/internal/extension"
 	"github.com/speedtest/speedtest/netsim"
 	"github.com/speedtest/speedtest/stats"
+	"github.com/speedtest/speedtest/transport"
 )
 
 func TestLoadedLatencyShowsTheQueueAndIdleDoesNot(t *testing.T) {
@@ -40,6 +44,51 @@ func TestLoadedLatencyShowsTheQueueAndIdleDoesNot(t *testing.T) {
 			})
 		})
 	}
+}
+
+// A pausingLine holds its writes back for a while, as a stream does in an outage.
+type pausingLine struct {
+	net.Conn
+	from, to time.Time
+	held     [][]byte
+}
+
+func (l *pausingLine) Write(b []byte) (int, error) {
+	l.held = append(l.held, bytes.Clone(b))
+	if now := time.Now(); now.After(l.from) && now.Before(l.to) {
+		return len(b), nil
+	}
+	_, err := l.Conn.Write(bytes.Join(l.held, nil))
+	l.held = nil
+	return len(b), err
+}
+
+func TestDelayIsBlamedOnAQueueOnlyIfItIsSteady(t *testing.T) {
+	virtual(t, "an outage", func(t *testing.T) {
+		began := time.Now()
+		dialer := wrapped(serveStreams(t, new(speedtest.Server), shortPath()), func(c net.Conn) transport.Line {
+			return &pausingLine{Conn: c, from: began.Add(1500 * ms), to: began.Add(3500 * ms)}
+		})
+		res := succeed(t, speedtest.Config{Latency: true, Duration: 3 * time.Second, Rate: mbit}, dialer)
+		if *res.Latency.Added < 400*ms || len(res.Findings) != 1 || !hasFinding(res, speedtest.FindingProbesHeld) {
+			t.Errorf("%v was added, with %v", *res.Latency.Added, res.Findings)
+		}
+	})
+	for seed := range seeds(30) {
+		virtual(t, fmt.Sprint("loss ", seed), func(t *testing.T) {
+			link := netsim.Link{Delay: 50 * ms, Loss: 0.05}
+			dialer := serveStreams(t, new(speedtest.Server), must(netsim.New(netsim.Config{Up: link, Down: link, Seed: seed})))
+			if res := succeed(t, speedtest.Config{Latency: true, Duration: 3 * time.Second, Rate: mbit}, dialer); hasFinding(res, speedtest.FindingBufferbloat) {
+				t.Errorf("with no bottleneck: %v", res.Findings)
+			}
+		})
+	}
+	eachLine(t, func(t *testing.T, serve serveFunc) {
+		dialer := serve(t, new(speedtest.Server), symmetric(netsim.Link{Delay: 10 * ms, Rate: 10 * mbit, Queue: 20 * ms}))
+		if res := succeed(t, speedtest.Config{Latency: true, Duration: time.Second, Rate: 12 * mbit}, dialer); hasFinding(res, speedtest.FindingBufferbloat) || hasFinding(res, speedtest.FindingProbesHeld) {
+			t.Errorf("with a short queue: %v", res.Findings)
+		}
+	})
 }
 
 func TestPingEqualsTheLinksOwnFigures(t *testing.T) {

@@ -27,6 +27,7 @@ type repeatFinder struct {
 	mu               sync.Mutex
 	seen             map[uint64]int
 	total, samples   int
+	headers          int // bytes of them, which count towards a distance
 	shortestDistance int
 }
 
@@ -43,7 +44,7 @@ func (f *repeatFinder) add(body []byte) {
 			return
 		}
 		if body = body[i:]; body[1]%4 == 0 {
-			word, at := binary.LittleEndian.Uint64(body[2:]), f.total-len(body)
+			word, at := binary.LittleEndian.Uint64(body[2:]), f.total+f.headers-len(body)
 			if before, ok := f.seen[word]; ok {
 				f.shortestDistance = min(f.shortestDistance, at-before)
 			}
@@ -83,6 +84,9 @@ func (l *tappedLine) Read(b []byte) (int, error) {
 		if l.header, rest = append(l.header, rest[:taken]...), rest[taken:]; len(l.header) == frame.HeaderSize {
 			h := headerOf(l.header)
 			l.header, l.left, l.data = l.header[:0], h.Length, h.Type == frame.Data
+			l.finder.mu.Lock()
+			l.finder.headers += frame.HeaderSize
+			l.finder.mu.Unlock()
 		}
 	}
 	return n, err
@@ -105,7 +109,7 @@ func TestAFastTestRepeatsOnlyBeyondACompressorsWindow(t *testing.T) {
 	for _, config := range []speedtest.Config{
 		{Bytes: 40 << 20},
 		{Bytes: 40 << 20, Verify: true, Direction: speedtest.Download, PayloadSize: 5001},
-		{Bytes: 80 << 20, Verify: true, Streams: 3},
+		{Bytes: 90 << 20, Verify: true, Streams: 3},
 		{Bytes: 64 << 20, Verify: true, PayloadSize: 16 << 20},
 	} {
 		virtual(t, fmt.Sprint(config.Streams, config.PayloadSize), func(t *testing.T) {

@@ -3,6 +3,7 @@ package speedtest_test
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -352,6 +353,27 @@ func TestDatagramsTooLargeForAPlainServer(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 	})
+}
+
+func TestAPlainServerIsNamedUnlessPlainWasAskedFor(t *testing.T) {
+	for says, c := range map[string]struct {
+		asked, verify bool
+		findings      int
+	}{"": {true, true, 0}, "its own": {false, false, 1}, "compresses": {false, true, 2}} {
+		virtual(t, says, func(t *testing.T) {
+			p, config := plainTestOf(speedtest.TCP, frame.Upload), plainConfig(speedtest.TCP, speedtest.Upload)
+			config.Plain, config.Verify = c.asked, c.verify
+			res, err := plainServer(t, config, netsim.Link{}, func(line *plainLine, _ plainFrame) {
+				line.send(p.ack())
+				line.until(frame.End)
+				line.send(p.report(frame.ReportBody{Bytes: 1000, Packets: 10}))
+			})
+			found := fmt.Sprint(res.Findings)
+			if err != nil || !strings.Contains(found, says) || len(res.Findings) != c.findings {
+				t.Errorf("%v, with %s", err, found)
+			}
+		})
+	}
 }
 
 func TestSettingsThatNeedTheExtension(t *testing.T) {

@@ -128,7 +128,7 @@ func TestRateWithAPlainServerIsTimedByRoundTrip(t *testing.T) {
 		path := symmetric(netsim.Link{Delay: 100 * ms, Rate: 23 * mbit, SendBuffer: 8 << 20})
 		res := succeed(t, speedtest.Config{Plain: true, Duration: 2 * time.Second}, serveStreams(t, new(speedtest.Server), path))
 		near(t, "rate", res.Upload.Rate, 23*mbit, 0.002)
-		if res.Upload.Timing != speedtest.TimedByRoundTrip || res.Upload.Receiver.Source != stats.PlainPeer || !hasFinding(res, "plain_peer") {
+		if res.Upload.Timing != speedtest.TimedByRoundTrip || res.Upload.Receiver.Source != stats.PlainPeer || res.Findings != nil {
 			t.Errorf("timed by %q, counted by %q, with %v", res.Upload.Timing, res.Upload.Receiver.Source, res.Findings)
 		}
 	})

@@ -35,16 +35,23 @@ type Result struct {
 	// ClientCPU and ServerCPU are the cores that each whole process kept busy.
 	ClientCPU *float64 `json:"client_cpu_cores,omitempty"`
 	ServerCPU *float64 `json:"server_cpu_cores,omitempty"`
+	// OneProcess is set if both ends ran in one process. The two CPU figures are
+	// then of the same work, and must not be added.
+	OneProcess bool `json:"one_process,omitzero"`
 	// Findings name the causes of poor figures, where there is evidence.
 	Findings []Finding `json:"findings,omitempty"`
+	// Gates is for the caller to fill from [Result.Judge], so that reports show them.
+	Gates []Gate `json:"gates,omitempty"`
 }
 
 // Settings are what a test ran with: a [Config] with its defaults filled in.
 // Mode, PayloadSize and Rate may be unset if no line could be opened.
 type Settings struct {
-	Mode      Mode      `json:"mode,omitempty"`
-	Direction Direction `json:"direction,omitempty"`
-	Streams   int       `json:"streams"`
+	Mode Mode `json:"mode,omitempty"`
+	// OverStream is set for UDP mode on a stream line, such as TLS.
+	OverStream bool      `json:"over_stream,omitzero"`
+	Direction  Direction `json:"direction,omitempty"`
+	Streams    int       `json:"streams"`
 	// Duration and Bytes are zero where there was no such limit.
 	Duration time.Duration `json:"duration_s,omitzero"`
 	Bytes    int64         `json:"bytes,omitzero"`
@@ -61,6 +68,10 @@ type Settings struct {
 	DSCP           int    `json:"dscp,omitzero"`
 	NoFastPaths    bool   `json:"no_fast_paths,omitzero"`
 }
+
+// CountsLoss reports whether what the path drops shows as loss. A stream line
+// resends it, so there it shows as delay.
+func (s Settings) CountsLoss() bool { return s.Mode == UDP && !s.OverStream }
 
 // A Flow is one direction of a test, or of one of its streams.
 type Flow struct {
@@ -88,7 +99,8 @@ const (
 	// TimedByArrivals runs from the first arrival to the last.
 	TimedByArrivals Timing = "arrivals"
 	// TimedFromFirstWrite runs from the first write to the last arrival, less
-	// the path's idle delay. It serves when there were few arrivals.
+	// the path's idle delay. It serves when there were few arrivals, or the first
+	// was held up.
 	TimedFromFirstWrite Timing = "first_write"
 	// TimedByRoundTrip runs from the first write to the peer's report, less one
 	// round trip. It serves with a plain server, which reports no arrival times.
@@ -128,18 +140,6 @@ type LatencyInterval struct {
 	Sent     int64               `json:"sent"`
 	Received int64               `json:"received"`
 	RTT      *stats.Distribution `json:"rtt_us,omitempty"`
-}
-
-// A Finding names a likely cause of a poor figure.
-type Finding struct {
-	// Code is stable, for programs. It is one of local_drops, sender_short,
-	// receive_window, send_buffer, over_mtu, fast_path_off, cpu_bound,
-	// bufferbloat and plain_peer.
-	Code string `json:"code"`
-	// Direction is empty if the finding concerns the whole test.
-	Direction Direction `json:"direction,omitempty"`
-	// Message is a sentence for people.
-	Message string `json:"message"`
 }
 
 // Flows yields each direction that was asked for, upload first. Range over the

@@ -3,6 +3,7 @@ package speedtest
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/speedtest/speedtest/frame"
@@ -64,10 +65,10 @@ func (r *Result) measure(records []lineRecord) {
 	r.Schema, r.Start = Schema, r.Start.Round(0)
 	flows := func(records ...lineRecord) (upload, download *Flow) {
 		if d := r.Settings.Direction; d == Upload || d == Bidirectional {
-			upload = newFlow(Upload, records)
+			upload = newFlow(Upload, r.Settings.Rate, records)
 		}
 		if d := r.Settings.Direction; d == Download || d == Bidirectional {
-			download = newFlow(Download, records)
+			download = newFlow(Download, r.Settings.Rate, records)
 		}
 		return upload, download
 	}
@@ -88,6 +89,7 @@ func (r *Result) measure(records []lineRecord) {
 		r.Streams = append(r.Streams, stream)
 		client, server, _, _ := record.ends()
 		r.ClientCPU, r.ServerCPU = mostCores(r.ClientCPU, client.CPU), mostCores(r.ServerCPU, server.CPU)
+		r.OneProcess = r.OneProcess || client.Process != 0 && client.Process == server.Process
 	}
 }
 
@@ -119,7 +121,7 @@ func (s *span) length() time.Duration { return max(s.to-s.from, 0) }
 
 // newFlow totals one direction of some lines. The rate is not a sum of rates,
 // which would flatter streams that ran one after another.
-func newFlow(direction Direction, records []lineRecord) *Flow {
+func newFlow(direction Direction, target Rate, records []lineRecord) *Flow {
 	var (
 		flow              Flow
 		sending, arriving span
@@ -151,13 +153,31 @@ func newFlow(direction Direction, records []lineRecord) *Flow {
 	flow.Sender.Rate = stats.RateOf(flow.Sender.Bytes, flow.Sender.Elapsed)
 	flow.Elapsed = arriving.length()
 	if whole {
-		// In a test that was cut short, the two accounts end at different times.
 		flow.Elapsed = max(flow.Elapsed, flow.Sender.Elapsed)
+	} else if flow.Elapsed = partialTime(flow.Elapsed, delivered, target*Rate(len(records))); flow.Elapsed == 0 {
+		return &flow
 	}
 	if flow.Rate = stats.RateOf(delivered, flow.Elapsed); flow.Rate > 0 {
 		flow.Timing = timing
 	}
 	return &flow
+}
+
+// minPartial is the least of a test that was cut short that says something of the
+// path. Less may be no more than the burst that a shaper lets through.
+const minPartial = 100 * time.Millisecond
+
+// partialTime returns the time over which the bytes of a test that was cut short
+// arrived, or 0 if it is too little. The sender's account ends at another moment,
+// so its schedule stands in for it.
+func partialTime(arriving time.Duration, bytes int64, target Rate) time.Duration {
+	if arriving < minPartial {
+		return 0
+	}
+	if target == 0 {
+		return arriving
+	}
+	return max(arriving, time.Duration(min(math.Ceil(float64(bytes)*8e9/float64(target)), math.MaxInt64/2)))
 }
 
 func (l *leg) timing() Timing {
@@ -231,6 +251,7 @@ func mergePaths(paths []*stats.Path) *stats.Path {
 			total = &stats.Path{Protocol: printable(p.Protocol), Congestion: printable(p.Congestion), MinRTT: p.MinRTT}
 		}
 		total.Retransmits += p.Retransmits
+		total.Segments += p.Segments
 		total.RTT += p.RTT
 		total.MinRTT = min(total.MinRTT, p.MinRTT)
 		if p.Protocol == "tcp" {

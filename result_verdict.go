@@ -13,6 +13,7 @@ import (
 // failure is one that belongs to no stream, or nil.
 func (r *Result) judge(records []lineRecord, failure error) error {
 	var first, abandoned error
+	var firstLine *lineRecord
 	failed := 0
 	for i := range records {
 		err := records[i].failure()
@@ -28,8 +29,11 @@ func (r *Result) judge(records []lineRecord, failure error) error {
 			continue
 		}
 		if failed++; first == nil || errors.Is(err, ErrCorrupt) && !errors.Is(first, ErrCorrupt) {
-			first = err
+			first, firstLine = err, &records[i]
 		}
+	}
+	if first != nil {
+		first = r.nameSource(first, firstLine)
 	}
 	if failed > 1 {
 		first = fmt.Errorf("%w (%d of %d streams failed)", first, failed, len(records))
@@ -38,7 +42,7 @@ func (r *Result) judge(records []lineRecord, failure error) error {
 	if r.Success = err == nil; !r.Success {
 		r.Error = err.Error()
 	}
-	r.Findings = findings(r, records)
+	r.explain(records)
 	return err
 }
 
@@ -66,6 +70,29 @@ func (r *lineRecord) damage(direction Direction) error {
 	return nil
 }
 
+// nameSource adds to a client's corruption error whose bytes came instead, if they
+// can be found.
+func (r *Result) nameSource(err error, line *lineRecord) error {
+	damage, ok := errors.AsType[*CorruptionError](err)
+	if !ok || line.atServer {
+		return err
+	}
+	// Other lines may have been well ahead of the last that was heard of them.
+	frames := 2*uint64(damage.Sequence) + 16<<20/uint64(r.Settings.PayloadSize) + 1
+	source, found := engine.FindSource(*line.params, line.leg(damage.Direction).received.Damage.Found, frames)
+	direction := Upload
+	if source.Direction == frame.Download {
+		direction = Download
+	}
+	switch {
+	case !found:
+		return err
+	case direction == damage.Direction && source.Stream == damage.Stream:
+		return fmt.Errorf("%w; the wrong bytes are from elsewhere in the same stream, so some were repeated, dropped or reordered", err)
+	}
+	return fmt.Errorf("%w; the wrong bytes are those of the %s of stream %d, so the two may share a buffer", err, direction, source.Stream)
+}
+
 // undelivered fails a direction in which nothing arrived.
 func (r *Result) undelivered() error {
 	for direction, flow := range r.Flows {
@@ -82,8 +109,9 @@ func (r *Result) undelivered() error {
 	return nil
 }
 
-// likelyTooLarge reports whether a path that carried control frames lost all DATA.
+// likelyTooLarge reports whether a path that carried control frames lost all DATA,
+// and more of it than chance would.
 func (r *Result) likelyTooLarge(flow *Flow) bool {
 	return r.Settings.Mode == UDP && frame.HeaderSize+r.Settings.PayloadSize > engine.SafeDatagram &&
-		flow.Sender.Packets > 0 && flow.Receiver.Bytes == 0 && flow.Receiver.Lost > 0
+		flow.Receiver.Bytes == 0 && flow.Receiver.Lost >= 3
 }

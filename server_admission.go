@@ -41,7 +41,7 @@ type admission struct {
 	running   int
 	byAddress map[netip.Prefix]int
 	buffers   int64
-	groups    map[uint64]*sharedGroup
+	tests     tests
 }
 
 // A place is what one line holds. The admission's lock guards it.
@@ -54,16 +54,13 @@ type place struct {
 	running bool
 	address netip.Prefix
 	buffers int64
-}
-
-type sharedGroup struct {
-	*engine.Group
-	lines int
+	test    *sharedTest
+	hasTurn bool
 }
 
 func (a *admission) init(limits Limits, trusted []netip.Prefix) {
 	a.limits, a.trusted = limits, trusted
-	a.byAddress, a.groups = map[netip.Prefix]int{}, map[uint64]*sharedGroup{}
+	a.byAddress, a.tests.byKey = map[netip.Prefix]int{}, map[testKey]*sharedTest{}
 }
 
 // wait gives up whatever the line holds, for a place in a pool.
@@ -71,6 +68,7 @@ func (a *admission) wait(p *place) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.release(p)
+	a.tests.leave(p)
 	if p.link.Unproven() {
 		a.enqueue(p, &a.unproven)
 		a.trim(maxUnproven, &a.unproven, &a.flowing)
@@ -102,6 +100,9 @@ func (a *admission) admit(p *place, params *engine.Params) error {
 	case buffers > a.limits.MaxSocketBuffers-a.buffers:
 		return engine.Fail(extension.Busy, "other tests hold its %d bytes of socket buffers", a.limits.MaxSocketBuffers)
 	}
+	if err := a.tests.join(p, params, address, a.limits.MaxTests); err != nil {
+		return err
+	}
 	a.release(p)
 	p.running, p.address, p.buffers = true, address, buffers
 	a.running++
@@ -118,17 +119,23 @@ func (a *admission) admitUnproven(p *place, params *engine.Params, ip netip.Addr
 		return engine.Fail(extension.Refused, "a plain client cannot prove its address, so its UDP download could flood someone else; "+
 			"to allow it, list its network in Server.Trusted (--trust on the command line)")
 	}
-	a.mu.Lock()
-	busy := a.running+a.flowing.Len() >= a.limits.MaxLines
-	a.mu.Unlock()
-	if busy {
-		return engine.Fail(extension.Busy, "it is running its limit of %d lines", a.limits.MaxLines)
+	if err := a.joinUnproven(p, params, ip); err != nil {
+		return err
 	}
 	if download {
 		p.link.Trust()
 		a.promote(p)
 	}
 	return nil
+}
+
+func (a *admission) joinUnproven(p *place, params *engine.Params, ip netip.Addr) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.running+a.flowing.Len() >= a.limits.MaxLines {
+		return engine.Fail(extension.Busy, "it is running its limit of %d lines", a.limits.MaxLines)
+	}
+	return a.tests.join(p, params, lineconn.Origin(ip), a.limits.MaxTests)
 }
 
 // promote notes that an unproven line is carrying DATA.
@@ -145,6 +152,7 @@ func (a *admission) promote(p *place) {
 func (a *admission) retire(p *place) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.tests.endTurn(p)
 	switch {
 	case p.running:
 		a.release(p)
@@ -160,6 +168,14 @@ func (a *admission) leave(p *place) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.release(p)
+	a.tests.leave(p)
+}
+
+// otherTraffic returns the payload that all tests but that of a place have moved.
+func (a *admission) otherTraffic(p *place) int64 {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.tests.movedByOthers(p.test)
 }
 
 func (a *admission) active() int {
@@ -201,29 +217,6 @@ func (a *admission) release(p *place) {
 		a.buffers -= p.buffers
 		if a.byAddress[p.address]--; a.byAddress[p.address] == 0 {
 			delete(a.byAddress, p.address)
-		}
-	}
-}
-
-// join returns the group of a test's lines. Plain lines, whose id is 0, cannot be
-// told apart, so each has its own.
-func (a *admission) join(testID uint64) (group *engine.Group, leave func()) {
-	if testID == 0 {
-		return engine.NewGroup(), func() {}
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	shared := a.groups[testID]
-	if shared == nil {
-		shared = &sharedGroup{Group: engine.NewGroup()}
-		a.groups[testID] = shared
-	}
-	shared.lines++
-	return shared.Group, func() {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		if shared.lines--; shared.lines == 0 {
-			delete(a.groups, testID)
 		}
 	}
 }

@@ -15,6 +15,9 @@ type Limits struct {
 	// MaxDuration bounds a test's warm-up and duration together. It defaults to
 	// one hour.
 	MaxDuration time.Duration
+	// MaxTests bounds the tests that send load at once; 1 makes clients take turns.
+	// Probes are no load. By default there is no bound.
+	MaxTests int
 	// MaxLines bounds the lines that are running tests. It defaults to 4,096.
 	MaxLines int
 	// MaxLinesPerAddress bounds those from one IPv4 address or IPv6 /64. It
@@ -49,6 +52,7 @@ func (l *Limits) check() error {
 	}
 	return cmp.Or(
 		inRange("MaxDuration", l.MaxDuration, 1, math.MaxInt64),
+		inRange("MaxTests", l.MaxTests, 1, math.MaxInt),
 		inRange("MaxLines", l.MaxLines, 1, math.MaxInt),
 		inRange("MaxLinesPerAddress", l.MaxLinesPerAddress, 1, math.MaxInt),
 		inRange("MaxSocketBuffers", l.MaxSocketBuffers, 1, math.MaxInt64),

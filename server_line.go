@@ -1,9 +1,11 @@
 package speedtest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"math"
 	"net"
 	"sync"
 	"time"
@@ -24,8 +26,11 @@ type Request struct {
 	// client on a datagram line may be forged.
 	Addr net.Addr
 	// TestID is the same for all the lines of a test, and empty if Plain is set.
-	TestID   string
-	Stream   int
+	TestID string
+	Stream int
+	// Settings has no zero for "no limit", so that comparing with a maximum is safe:
+	// Rate is then [Unlimited], and Duration and Bytes are the most that the other
+	// settings allow, or the largest int64. A probe line has no rate and no bytes.
 	Settings Settings
 	// Plain is set for a client without the protocol extension.
 	Plain bool
@@ -33,6 +38,22 @@ type Request struct {
 	Probe bool
 	// WantsSummary is the client's [Config.ServerSummary].
 	WantsSummary bool
+}
+
+func requestedSettings(p *engine.Params) Settings {
+	s := settingsOf(p)
+	s.Duration = cmp.Or(s.Duration, math.MaxInt64)
+	if p.Probe {
+		return s
+	}
+	s.Rate = cmp.Or(s.Rate, Unlimited)
+	if s.Bytes == 0 {
+		s.Bytes = math.MaxInt64
+		if declared := declaredBytes(p); declared > 0 && declared < math.MaxInt64 {
+			s.Bytes = int64(declared)
+		}
+	}
+	return s
 }
 
 // A serverLine is one line at a server, from its arrival to its result.
@@ -142,13 +163,13 @@ func (l *serverLine) peer() string {
 func (l *serverLine) serve() (*Result, error) {
 	s, p := l.server, &l.request.Params
 	request := &Request{
-		Addr: l.link.Addr, Stream: p.Stream, Settings: settingsOf(p),
+		Addr: l.link.Addr, Stream: p.Stream, Settings: requestedSettings(p),
 		Plain: !p.Has(frame.Extended), Probe: p.Probe, WantsSummary: p.Has(frame.JSONSummary),
 	}
 	if !request.Plain {
 		request.TestID = testIDText(p.TestID)
 	}
-	res := &Result{Start: l.start, Peer: l.peer(), Settings: request.Settings, TestID: request.TestID, PlainPeer: request.Plain}
+	res := &Result{Start: l.start, Peer: l.peer(), Settings: settingsOf(p), TestID: request.TestID, PlainPeer: request.Plain}
 	if l.refusal == nil {
 		l.refusal = l.approve(request)
 	}
@@ -192,13 +213,12 @@ func (l *serverLine) approve(request *Request) error {
 func (l *serverLine) run(request *Request, record *lineRecord) {
 	s := l.server
 	limits := &s.admission.limits
-	group, leaveGroup := s.admission.join(l.request.TestID)
-	defer leaveGroup()
 	endpoint := l.request.Accept(l.link, engine.Env{
-		Group: group, Shared: &s.shared,
-		Caps:    engine.Caps{Duration: limits.MaxDuration, Rate: float64(limits.MaxRate), Bytes: limits.MaxBytes},
-		OnData:  func() { s.admission.promote(&l.place) },
-		OnFinal: func() { s.admission.retire(&l.place) },
+		Group: l.place.test.Group, Shared: &s.shared,
+		Caps:         engine.Caps{Duration: limits.MaxDuration, Rate: float64(limits.MaxRate), Bytes: limits.MaxBytes},
+		OnData:       func() { s.admission.promote(&l.place) },
+		OnFinal:      func() { s.admission.retire(&l.place) },
+		OtherTraffic: func() int64 { return s.admission.otherTraffic(&l.place) },
 	})
 	var watching sync.WaitGroup
 	ended := make(chan struct{})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"net"
 	"net/netip"
@@ -188,8 +189,25 @@ func (c slowReader) Read(b []byte) (int, error) {
 func TestAWindowLimitIsFound(t *testing.T) {
 	dialer := wrapped(transport.TCP(serveLoopback(t, new(speedtest.Server))), func(c net.Conn) transport.Line { return slowReader{c} })
 	res := succeed(t, speedtest.Config{Direction: speedtest.Download, Duration: 500 * ms, Congestion: "reno"}, dialer)
-	if !hasFinding(res, "receive_window") || res.ClientCPU == nil || res.ServerCPU == nil {
+	if !hasFinding(res, "receive_window") || res.ClientCPU == nil || res.ServerCPU == nil || !res.OneProcess {
 		t.Errorf("findings %v from %+v, with CPU %v and %v", res.Findings, res.Download.Path, res.ClientCPU, res.ServerCPU)
+	}
+}
+
+func TestAForwardersWindowIsNoFinding(t *testing.T) {
+	addr, ln := serveLoopback(t, new(speedtest.Server)), must(net.Listen("tcp", "127.0.0.1:0"))
+	defer ln.Close()
+	var forwarding sync.WaitGroup
+	defer forwarding.Wait()
+	forwarding.Go(func() {
+		near, far := must(ln.Accept()), must(net.Dial("tcp", addr))
+		defer far.Close()
+		forwarding.Go(func() { _, _ = io.Copy(near, far); _ = near.Close() })
+		_, _ = io.Copy(far, slowReader{near})
+	})
+	res := succeed(t, speedtest.Config{Duration: 300 * ms, Congestion: "reno"}, transport.TCP(ln.Addr().String()))
+	if hop := res.Upload.Path; *hop.ReceiveWindowLimited < *hop.Busy/2 || hop.Segments == 0 || hasFinding(res, speedtest.FindingReceiveWindow) {
+		t.Errorf("findings %v from %+v", res.Findings, hop)
 	}
 }
 

@@ -31,11 +31,11 @@ func (m metrics) probe(res *speedtest.Result, err error, took time.Duration) {
 	}
 	m.gauge("probe_success", successHelp, 1, nil)
 	for direction, flow := range res.Flows {
-		m.flow(prometheus.Labels{"direction": string(direction)}, flow, res.Settings.Mode)
+		m.flow(prometheus.Labels{"direction": string(direction)}, flow, res.Settings)
 	}
 	if res.Latency != nil {
-		m.latency("idle", res.Latency.Idle, res.Settings.Mode)
-		m.latency("loaded", res.Latency.Loaded, res.Settings.Mode)
+		m.latency("idle", res.Latency.Idle, res.Settings)
+		m.latency("loaded", res.Latency.Loaded, res.Settings)
 	}
 	found := map[speedtest.Finding]bool{}
 	for _, f := range res.Findings {
@@ -46,7 +46,7 @@ func (m metrics) probe(res *speedtest.Result, err error, took time.Duration) {
 	}
 }
 
-func (m metrics) flow(labels prometheus.Labels, flow *speedtest.Flow, mode speedtest.Mode) {
+func (m metrics) flow(labels prometheus.Labels, flow *speedtest.Flow, settings speedtest.Settings) {
 	got := flow.Receiver
 	if flow.Timing != "" {
 		m.gauge("speedtest_bytes_per_second", "Rate at which payload arrived.", float64(flow.Rate)/8, labels)
@@ -58,10 +58,10 @@ func (m metrics) flow(labels prometheus.Labels, flow *speedtest.Flow, mode speed
 	if flow.Path != nil {
 		m.gauge("speedtest_retransmits", "Segments or packets sent again on the first hop.", float64(flow.Path.Retransmits), labels)
 	}
-	if mode != speedtest.UDP {
+	if settings.Mode != speedtest.UDP {
 		return
 	}
-	if loss, known := got.Loss(); known {
+	if loss, known := got.Loss(); known && settings.CountsLoss() {
 		m.gauge("speedtest_loss_ratio", "Share of datagrams that were lost.", loss, labels)
 		m.gauge("speedtest_duplicate_packets", "Datagrams that arrived again.", float64(got.Duplicates), labels)
 		m.gauge("speedtest_out_of_order_packets", "Datagrams that arrived after a later one.", float64(got.OutOfOrder), labels)
@@ -71,11 +71,11 @@ func (m metrics) flow(labels prometheus.Labels, flow *speedtest.Flow, mode speed
 	}
 }
 
-func (m metrics) latency(phase string, l *stats.Latency, mode speedtest.Mode) {
+func (m metrics) latency(phase string, l *stats.Latency, settings speedtest.Settings) {
 	if l == nil {
 		return
 	}
-	if loss, known := l.Loss(); known && mode == speedtest.UDP {
+	if loss, known := l.Loss(); known && settings.CountsLoss() {
 		m.gauge("speedtest_rtt_loss_ratio", "Share of latency probes that were lost.", loss, prometheus.Labels{"phase": phase})
 	}
 	if l.RTT == nil {

@@ -37,6 +37,7 @@ func Compare(w io.Writer, a, b *speedtest.Result) error {
 			hang(&out, "  FAILED     ", reason+"; its figures are partial")
 		}
 		writeFacts(&out, testSection(res))
+		writeFacts(&out, gates(res))
 		for _, sentence := range findings(res) {
 			hang(&out, "  finding    ", sentence)
 		}
@@ -90,7 +91,7 @@ func figures(res *speedtest.Result) []figure {
 		name := []string{"Upload", "Download"}[i]
 		loss, known := flow.Receiver.Loss()
 		add(name+" rate", flow.Timing != "", float64(flow.Rate), func(n float64) string { return stats.Rate(n).String() })
-		add(name+" loss", udp && known, loss, formatShare)
+		add(name+" loss", known && showsLoss(res.Settings, flow.Receiver.Lost), loss, formatShare)
 		add(name+" jitter", udp && flow.Receiver.Jitter != nil, float64(orZero(flow.Receiver.Jitter)), asTime)
 		add(name+" retransmits", flow.Path != nil, float64(orZero(flow.Path).Retransmits), func(n float64) string { return formatCount(int64(n)) })
 	}
@@ -99,7 +100,7 @@ func figures(res *speedtest.Result) []figure {
 		loss, known := probes.Loss()
 		add(name+" latency p50", probes.RTT != nil, float64(orZero(probes.RTT).P50), asTime)
 		add(name+" latency p99", probes.RTT != nil, float64(orZero(probes.RTT).P99), asTime)
-		add(name+" probe loss", udp && known, loss, formatShare)
+		add(name+" probe loss", known && showsLoss(res.Settings, probes.Lost), loss, formatShare)
 	}
 	return list
 }

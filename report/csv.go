@@ -13,7 +13,7 @@ import (
 var csvColumns = strings.Fields(`record direction start_s end_s bytes packets bits_per_second
 	lost_packets jitter_us retransmits window_bytes offered
 	sent_bytes sent_packets duplicate_packets out_of_order_packets validation_errors
-	rtt_p50_us rtt_p99_us success error`)
+	rtt_p50_us rtt_p99_us success error gate bound measured`)
 
 // NewCSV returns a [Printer] that writes one table: a row for each interval as
 // it ends, then the totals. The first column says which a row is, and a cell
@@ -37,17 +37,30 @@ func (c *csvTable) Interval(direction speedtest.Direction, i stats.Interval) {
 
 func (c *csvTable) Finish(res *speedtest.Result) error {
 	for direction, flow := range res.Flows {
-		c.write(totalRow(direction, flow))
+		c.write(totalRow(res.Settings, direction, flow))
 	}
 	if res.Latency != nil {
 		c.writeProbes("latency_idle", res.Latency.Idle)
 		c.writeProbes("latency_loaded", res.Latency.Loaded)
 	}
+	for _, gate := range res.Gates {
+		row := csvRow{
+			"record": "gate", "gate": inertCell(gate.Name), "direction": inertCell(string(gate.Direction)),
+			"bound": decimal(gate.Bound), "success": strconv.FormatBool(gate.Met),
+		}
+		if gate.Measured != nil {
+			row["measured"] = decimal(*gate.Measured)
+		}
+		if !gate.Met {
+			row["error"] = inertCell(gate.Message)
+		}
+		c.write(row)
+	}
 	c.write(csvRow{"record": "result", "success": strconv.FormatBool(res.Success), "error": inertCell(res.Error)})
 	return c.err()
 }
 
-func totalRow(direction speedtest.Direction, flow *speedtest.Flow) csvRow {
+func totalRow(settings speedtest.Settings, direction speedtest.Direction, flow *speedtest.Flow) csvRow {
 	row := csvRow{"record": "total", "direction": string(direction)}
 	if flow.Timing != "" {
 		row["start_s"], row["end_s"] = "0", decimal(flow.Elapsed.Seconds())
@@ -61,7 +74,7 @@ func totalRow(direction speedtest.Direction, flow *speedtest.Flow) csvRow {
 		row["duplicate_packets"], row["out_of_order_packets"] = integer(&got.Duplicates), integer(&got.OutOfOrder)
 		row["validation_errors"], row["jitter_us"] = integer(&got.ValidationErrors), microseconds(got.Jitter)
 	}
-	if _, known := flow.Receiver.Loss(); known {
+	if _, known := flow.Receiver.Loss(); known && (!settings.OverStream || flow.Receiver.Lost > 0) {
 		row["lost_packets"] = integer(&flow.Receiver.Lost)
 	}
 	if path := flow.Path; path != nil {

@@ -13,7 +13,10 @@ import (
 
 // This file puts a result into words, once for both the summary and the page.
 
-const notMeasured = "not measured"
+const (
+	notMeasured = "not measured"
+	onAStream   = "on a stream line, where loss shows as delay"
+)
 
 // A headline is one of the answers that a report leads with.
 type headline struct{ Label, Figure, Note string }
@@ -38,7 +41,7 @@ func headlines(res *speedtest.Result) []headline {
 			line.Figure = flow.Rate.String()
 			line.Note = formatBytes(flow.Receiver.Bytes) + " received in " + formatTime(flow.Elapsed)
 		}
-		if loss, known := flow.Receiver.Loss(); known && res.Settings.Mode == speedtest.UDP {
+		if loss, known := flow.Receiver.Loss(); known && showsLoss(res.Settings, flow.Receiver.Lost) {
 			line.Note = strings.TrimPrefix(line.Note+", "+formatShare(loss)+" lost", ", ")
 		}
 		lines = append(lines, line)
@@ -49,7 +52,7 @@ func headlines(res *speedtest.Result) []headline {
 		switch added := res.Latency.Added; {
 		case added != nil && idle != nil && loaded != nil:
 			line.Figure = signed(formatTime(*added))
-			line.Note = "under load: median " + formatTime(loaded.P50) + ", from " + formatTime(idle.P50) + " idle"
+			line.Note = "under " + describeLoad(res) + ": median " + formatTime(loaded.P50) + ", from " + formatTime(idle.P50) + " idle"
 		case loaded != nil:
 			line.Figure, line.Note = formatTime(loaded.P50), "median under load"
 		case idle != nil:
@@ -58,6 +61,40 @@ func headlines(res *speedtest.Result) []headline {
 		lines = append(lines, line)
 	}
 	return lines
+}
+
+// showsLoss reports whether a flow's count of losses says something of the path.
+// On a stream line, a count of zero does not.
+func showsLoss(settings speedtest.Settings, lost int64) bool {
+	return settings.CountsLoss() || settings.OverStream && lost > 0
+}
+
+// describeLoad names the congestion control, on which the added delay depends.
+func describeLoad(res *speedtest.Result) string {
+	var names []string
+	for _, flow := range res.Flows {
+		if name := orZero(flow.Path).Congestion; name != "" {
+			names = append(names, Printable(strings.ToUpper(name)))
+		}
+	}
+	return strings.TrimSpace(strings.Join(slices.Compact(names), " and ") + " load")
+}
+
+// frameNoun is what a test's frames are called. On a stream, a frame is no packet.
+func frameNoun(settings speedtest.Settings) string {
+	if settings.CountsLoss() {
+		return "packet"
+	}
+	return "frame"
+}
+
+// gates has a fact for each gate.
+func gates(res *speedtest.Result) section {
+	s := section{Title: "Gates"}
+	for _, gate := range res.Gates {
+		s.addf(map[bool]string{true: "met", false: "MISSED"}[gate.Met], "%s", gate.Message)
+	}
+	return s
 }
 
 func roundTrips(l *stats.Latency) *stats.Distribution {
@@ -86,8 +123,11 @@ func sections(res *speedtest.Result) []section {
 	}
 	if res.Latency != nil {
 		s := section{Title: "Round trips"}
-		s.addProbes("idle", res.Latency.Idle, res.Settings.Mode)
-		s.addProbes("loaded", res.Latency.Loaded, res.Settings.Mode)
+		s.addProbes("idle", res.Latency.Idle, res.Settings)
+		s.addProbes("loaded", res.Latency.Loaded, res.Settings)
+		if len(s.Facts) > 0 && !res.Settings.CountsLoss() {
+			s.addf("probes", "%s", onAStream)
+		}
 		all = append(all, s)
 	}
 	all = append(all, testSection(res))
@@ -104,13 +144,17 @@ func flowSection(res *speedtest.Result, direction speedtest.Direction, flow *spe
 		if sent.Source != stats.Local && !res.Success {
 			offered += ", at the last report"
 		}
-		s.addf("sent", "%s in %s%s", formatBytes(sent.Bytes), formatCountOf(sent.Packets, "packet"), offered)
+		s.addf("sent", "%s in %s%s", formatBytes(sent.Bytes), formatCountOf(sent.Packets, frameNoun(res.Settings)), offered)
 	}
 	if flow.Receiver.Source != "" {
 		s.addReceiver(flow.Receiver, res.Settings)
 	}
 	if path := flow.Path; path != nil {
 		parts := []string{formatCountOf(path.Retransmits, "retransmit")}
+		if path.Retransmits > 0 && path.Segments >= path.Retransmits {
+			parts[0] += fmt.Sprintf(" (%s of %s)", formatShare(float64(path.Retransmits)/float64(path.Segments)),
+				formatCountOf(path.Segments, map[bool]string{true: "segment", false: "packet"}[path.Protocol == "tcp"]))
+		}
 		if path.RTT > 0 {
 			parts = append(parts, "RTT "+formatTime(path.RTT))
 		}
@@ -130,7 +174,7 @@ func flowSection(res *speedtest.Result, direction speedtest.Direction, flow *spe
 	}
 	switch flow.Timing {
 	case speedtest.TimedFromFirstWrite:
-		s.addf("timing", "from the first write to the last arrival, as few frames arrived")
+		s.addf("timing", "from the first write to the last arrival, as few frames arrived or the first was held up")
 	case speedtest.TimedByRoundTrip:
 		s.addf("timing", "from the first write to the peer's report, less one round trip")
 	}
@@ -150,13 +194,15 @@ func (s *section) addReceiver(got stats.Received, settings speedtest.Settings) {
 		notes = fmt.Sprintf(", %s intact, %s damaged", formatCount(got.Valid), formatCount(got.ValidationErrors))
 	}
 	if got.Source == stats.PlainPeer {
-		notes += ", by the plain peer's count"
+		notes += ", by the peer's own count"
 	}
-	s.addf("received", "%s in %s%s", formatBytes(got.Bytes), formatCountOf(got.Packets, "packet"), notes)
+	s.addf("received", "%s in %s%s", formatBytes(got.Bytes), formatCountOf(got.Packets, frameNoun(settings)), notes)
 	if settings.Mode != speedtest.UDP {
 		return
 	}
-	if loss, known := got.Loss(); known {
+	if loss, known := got.Loss(); !showsLoss(settings, got.Lost) {
+		s.addf("lost", "%s %s", notMeasured, onAStream)
+	} else if known {
 		s.addf("lost", "%s (%s); %s duplicated, %s out of order",
 			formatCount(got.Lost), formatShare(loss), formatCount(got.Duplicates), formatCount(got.OutOfOrder))
 	}
@@ -172,7 +218,7 @@ func (s *section) addReceiver(got stats.Received, settings speedtest.Settings) {
 	}
 }
 
-func (s *section) addProbes(label string, l *stats.Latency, mode speedtest.Mode) {
+func (s *section) addProbes(label string, l *stats.Latency, settings speedtest.Settings) {
 	if l == nil {
 		return
 	}
@@ -181,8 +227,7 @@ func (s *section) addProbes(label string, l *stats.Latency, mode speedtest.Mode)
 		s.addf(label, "no reply to %s", probes)
 		return
 	}
-	// A stream resends what the path drops, so "none lost" would say nothing of the path.
-	if mode == speedtest.UDP || l.Lost > 0 {
+	if settings.CountsLoss() || l.Lost > 0 {
 		probes = formatCount(l.Lost) + " of " + probes + " lost"
 	}
 	s.addf(label, "p50 %s, p99 %s, max %s; %s", formatTime(l.RTT.P50), formatTime(l.RTT.P99), formatTime(l.RTT.Max), probes)
@@ -219,6 +264,9 @@ func testSection(res *speedtest.Result) section {
 	if res.ServerCPU != nil {
 		busy = append(busy, fmt.Sprintf("server %.2f cores", *res.ServerCPU))
 	}
+	if res.OneProcess && res.ClientCPU != nil {
+		busy = []string{fmt.Sprintf("%.2f cores for both ends, in one process", *res.ClientCPU)}
+	}
 	if busy != nil {
 		s.addf("CPU", "%s", strings.Join(busy, ", "))
 	}
@@ -236,6 +284,7 @@ func describeSettings(s speedtest.Settings) string {
 		}
 	}
 	add(s.Mode != "", strings.ToUpper(string(s.Mode)))
+	add(s.OverStream, "on a stream line")
 	add(true, formatCountOf(int64(s.Streams), "stream"))
 	add(s.Rate != 0, s.Rate.String()+" a stream")
 	add(s.Duration != 0, formatTime(s.Duration))

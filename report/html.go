@@ -27,6 +27,7 @@ func HTML(w io.Writer, res *speedtest.Result) error {
 		"Peer":      Printable(res.Peer),
 		"Failure":   failure(res),
 		"Headlines": headlines(res),
+		"Gates":     gates(res).Facts,
 		"Findings":  findings(res),
 		"Charts":    charts(res),
 		"Sections":  sections(res),
@@ -43,7 +44,7 @@ func charts(res *speedtest.Result) []chart {
 			end = max(end, i.End)
 			share, known := intervalLoss(i)
 			rate = append(rate, stepOf(i.Start, i.End, min(float64(i.Rate), maxCharted), true))
-			loss = append(loss, stepOf(i.Start, i.End, share, known && res.Settings.Mode == speedtest.UDP))
+			loss = append(loss, stepOf(i.Start, i.End, share, known && showsLoss(res.Settings, flow.Receiver.Lost)))
 			resent = append(resent, stepOf(i.Start, i.End, float64(orZero(i.Retransmits)), i.Retransmits != nil))
 			if i.Offered {
 				name = string(direction) + " (sent, not received)"
@@ -71,7 +72,7 @@ func charts(res *speedtest.Result) []chart {
 	if idle := roundTrips(latency.Idle); idle != nil {
 		latencies = append(latencies, series{"idle median", "idle", []step{stepOf(0, end, float64(idle.P50), true)}})
 	}
-	if res.Settings.Mode == speedtest.UDP || orZero(latency.Loaded).Lost > 0 {
+	if res.Settings.CountsLoss() || orZero(latency.Loaded).Lost > 0 {
 		losses = append(losses, series{"probes", "latency", condense(unanswered)})
 	}
 

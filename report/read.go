@@ -71,6 +71,12 @@ func Read(r io.Reader) (*speedtest.Result, error) {
 			return nil, errors.New("more follows its first result: save each test in a file of its own")
 		}
 		value.Result.Success = *value.Success
+		// Early results say that the line was a stream only by having TCP's figures.
+		for _, flow := range value.Flows {
+			if value.Settings.Mode == speedtest.UDP && orZero(flow.Path).Protocol == "tcp" {
+				value.Settings.OverStream = true
+			}
+		}
 		return &value.Result, nil
 	}
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/speedtest/speedtest"
 )
 
-// Summary writes a result for people, within 80 columns: first the answer, then
-// the findings in words, then the figures behind them. Its length does not
+// Summary writes a result for people, within 80 columns: first the answer and the
+// gates, then the findings in words, then the figures behind them. Its length does not
 // depend on the number of streams or intervals.
 func Summary(w io.Writer, res *speedtest.Result) error {
 	var b strings.Builder
@@ -20,6 +20,9 @@ func Summary(w io.Writer, res *speedtest.Result) error {
 	for _, h := range headlines(res) {
 		hang(&b, fmt.Sprintf("%-10s", h.Label), strings.TrimSpace(fmt.Sprintf("%-13s %s", h.Figure, h.Note)))
 	}
+	if len(res.Gates) > 0 {
+		writeSection(&b, gates(res))
+	}
 	if len(res.Findings) > 0 {
 		b.WriteString("\nFindings\n")
 	}
@@ -27,11 +30,15 @@ func Summary(w io.Writer, res *speedtest.Result) error {
 		hang(&b, "  - ", sentence)
 	}
 	for _, s := range sections(res) {
-		b.WriteString("\n" + s.Title + "\n")
-		writeFacts(&b, s)
+		writeSection(&b, s)
 	}
 	_, err := io.WriteString(w, b.String())
 	return err
+}
+
+func writeSection(b *strings.Builder, s section) {
+	b.WriteString("\n" + s.Title + "\n")
+	writeFacts(b, s)
 }
 
 func writeFacts(b *strings.Builder, s section) {
@@ -75,7 +82,9 @@ func streamTable(b *strings.Builder, res *speedtest.Result) {
 					rate = flow.Rate.String()
 				}
 				if loss, known := flow.Receiver.Loss(); udp && known {
-					extra = [2]string{formatShare(loss), formatKnown(flow.Receiver.Jitter, formatTime)}
+					if extra[1] = formatKnown(flow.Receiver.Jitter, formatTime); showsLoss(res.Settings, flow.Receiver.Lost) {
+						extra[0] = formatShare(loss)
+					}
 				} else if !udp && flow.Path != nil {
 					extra = [2]string{formatCount(flow.Path.Retransmits), formatKnown(nonZero(flow.Path.RTT), formatTime)}
 				}

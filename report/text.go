@@ -62,6 +62,9 @@ func (t *text) Interval(direction speedtest.Direction, i stats.Interval) {
 	}
 	extra := [2]string{formatKnown(i.Retransmits, formatCount), formatKnown(nonZero(i.Window), formatBytes)}
 	if t.udp {
+		if !showsLoss(t.Plan, orZero(i.Lost)) {
+			i.Lost = nil
+		}
 		extra = [2]string{formatKnown(i.Lost, formatCount), formatKnown(i.Jitter, formatTime)}
 		if loss, known := intervalLoss(i); known && loss > 0 {
 			extra[0] += fmt.Sprintf(" (%s)", formatBriefShare(loss))
@@ -86,7 +89,7 @@ func (t *text) Finish(res *speedtest.Result) error {
 	t.screen.stop()
 	var b strings.Builder
 	if t.offered {
-		b.WriteString("* Sent, not received: a plain server reports what arrived only at the end.\n")
+		b.WriteString("* Sent, not received: plain SPT1 reports what arrived only at the end.\n")
 	}
 	if t.headed {
 		b.WriteString("\n")

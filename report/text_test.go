@@ -72,7 +72,7 @@ func TestIntervalRows(t *testing.T) {
 		"1.000-2.000 download 0 B 0 bit/s - -",
 		"Seconds Direction Received Rate Retransmits Window",
 		"0.000-0.001 upload* 1 B 8 kbit/s 7 1 MiB",
-		"* Sent, not received: a plain server reports what arrived only at the end.")
+		"* Sent, not received: plain SPT1 reports what arrived only at the end.")
 }
 
 func TestTextKeepsWithin80Columns(t *testing.T) {
@@ -240,5 +240,21 @@ func TestProgressFollowsTheSlowerDirection(t *testing.T) {
 	}
 	if err := p.Finish(sample(1)); err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestAStreamsSummaryGivesItsCausesOnce(t *testing.T) {
+	res := sample()
+	res.Settings.Mode, res.ClientCPU, res.ServerCPU, res.OneProcess = speedtest.TCP, new(1.25), new(1.26), true
+	res.Upload.Path = &stats.Path{Protocol: "tcp", Congestion: "bbr", Retransmits: 11, Segments: 8800}
+	res.Download.Path = &stats.Path{Protocol: "tcp", Congestion: "cubic"}
+	var b strings.Builder
+	if err := Summary(&b, res); err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []string{"under BBR and CUBIC load", "in 1,000 frames", "11 retransmits (0.125% of 8,800 segments)", "1.25 cores for both ends"} {
+		if !strings.Contains(b.String(), want) || strings.Contains(b.String(), "1.26") {
+			t.Errorf("want %q in:\n%s", want, &b)
+		}
 	}
 }

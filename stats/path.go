@@ -15,6 +15,9 @@ type Path struct {
 	Congestion string `json:"congestion,omitempty"`
 	// Retransmits counts TCP segments sent again, or QUIC packets declared lost.
 	Retransmits int64 `json:"retransmits"`
+	// Segments counts the TCP segments of data, or the QUIC packets, that were sent,
+	// retransmits included. It is 0 if that is unknown.
+	Segments int64 `json:"segments,omitzero"`
 	// RTT is the transport's smoothed round-trip time, and MinRTT its lowest.
 	RTT    time.Duration `json:"rtt_us,omitzero"`
 	MinRTT time.Duration `json:"min_rtt_us,omitzero"`

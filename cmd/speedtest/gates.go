@@ -1,7 +1,9 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/speedtest/speedtest"
@@ -9,31 +11,59 @@ import (
 
 // gateFlags set the bounds that a result must meet for the command to exit 0.
 type gateFlags struct {
-	MinRate speedtest.Rate `placeholder:"RATE" help:"Fail if a direction's total rate is lower."`
-	MaxLoss *percentage    `placeholder:"PERCENT" help:"Fail if a direction loses more."`
-	MaxP99  *time.Duration `name:"max-p99" placeholder:"TIME" help:"Fail if the 99th percentile of latency under load is higher, such as 50ms. Needs --latency."`
+	MinRate gateRate    `placeholder:"RATE" field:"MinRate" help:"Fail if a direction's total rate is lower, such as 90M."`
+	MaxLoss *percentage `placeholder:"PERCENT" field:"MaxLoss" help:"Fail if a direction loses more. Needs datagrams: -u, without --tls."`
+	MaxP99  gateTime    `name:"max-p99" placeholder:"TIME" field:"MaxP99" help:"Fail if the 99th percentile of latency under load is higher, such as 50ms. Turns on --latency."`
 }
 
-func (f gateFlags) Validate() error {
-	if isZero(f.MaxP99) {
-		return usagef("--max-p99: no round trip takes no time")
+func (f gateFlags) bounds() speedtest.Bounds {
+	return speedtest.Bounds{MinRate: speedtest.Rate(f.MinRate), MaxLoss: (*float64)(f.MaxLoss), MaxP99: time.Duration(f.MaxP99)}
+}
+
+// judge puts the gates' outcomes in res, and returns an error for each that was
+// missed, under its flag's name.
+func (f gateFlags) judge(res *speedtest.Result) (err error) {
+	if res.Gates, err = res.Judge(f.bounds()); err != nil {
+		return err
 	}
-	return nil
-}
-
-// missed returns an error for each bound that res misses, under its flag's name.
-// That the test itself failed is left to the caller to say.
-func (f gateFlags) missed(res speedtest.Result) (errs []error) {
-	res.Success = true
-	check := func(flag string, bounds speedtest.Bounds) {
-		if err := res.Check(bounds); err != nil {
-			for _, part := range splitJoined(err) {
-				errs = append(errs, fmt.Errorf("%s: %w", flag, part))
-			}
+	var missed []error
+	for _, gate := range res.Gates {
+		if !gate.Met {
+			missed = append(missed, fmt.Errorf("--%s: %s", strings.ReplaceAll(gate.Name, "_", "-"), gate.Message))
 		}
 	}
-	check("--min-rate", speedtest.Bounds{MinRate: f.MinRate})
-	check("--max-loss", speedtest.Bounds{MaxLoss: (*float64)(f.MaxLoss)})
-	check("--max-p99", speedtest.Bounds{MaxP99: orZero(f.MaxP99)})
-	return errs
+	return errors.Join(missed...)
+}
+
+// A gateRate is a rate with a unit, and a gateTime a time with one. Read as bits
+// per second or as seconds, a bare number would let nearly anything pass.
+type (
+	gateRate speedtest.Rate
+	gateTime time.Duration
+)
+
+func (r *gateRate) UnmarshalText(text []byte) error {
+	if err := (*speedtest.Rate)(r).UnmarshalText(text); err != nil {
+		return err
+	}
+	return checkGate(string(text), *r == 0, "M", "bit/s")
+}
+
+func (t *gateTime) UnmarshalText(text []byte) error {
+	d, err := parseDuration(string(text))
+	if err != nil {
+		return err
+	}
+	*t = gateTime(d)
+	return checkGate(string(text), d == 0, "ms", "s")
+}
+
+func checkGate(text string, zero bool, likelyUnit, baseUnit string) error {
+	switch {
+	case zero:
+		return errors.New("must be greater than 0")
+	case isBare(text):
+		return fmt.Errorf("%[1]q needs a unit, such as %[1]s%[2]s or %[1]s%[3]s", text, likelyUnit, baseUnit)
+	}
+	return nil
 }

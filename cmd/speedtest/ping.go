@@ -29,7 +29,7 @@ type pingCmd struct {
 	UDP      bool          `short:"u" xor:"line" group:"Probes" help:"Send datagrams, as is the default."`
 	TCP      bool          `xor:"line" group:"Probes" help:"Send on a stream: TCP, or QUIC's with --quic."`
 
-	ConnectTimeout time.Duration `placeholder:"TIME" field:"ConnectTimeout" group:"Probes" help:"Limit on each dial and handshake (default 10)."`
+	ConnectTimeout timeout `placeholder:"TIME" field:"ConnectTimeout" group:"Probes" help:"Limit on each dial and handshake (default 10)."`
 	keyFlags       `group:"Probes"`
 
 	Quiet     bool `short:"q" group:"Output" help:"Print only the summaries."`
@@ -108,7 +108,10 @@ func (c *pingCmd) Run(ctx context.Context, con *console) error {
 
 func (c *pingCmd) config() (cfg speedtest.PingConfig, err error) {
 	cfg = speedtest.PingConfig{
-		Interval: c.Interval, Duration: c.Time, Length: c.Length.int(), DSCP: int(c.DSCP), ConnectTimeout: c.ConnectTimeout,
+		Interval: c.Interval, Duration: c.Time, Length: c.Length.int(), DSCP: int(c.DSCP), ConnectTimeout: c.ConnectTimeout.Duration,
+	}
+	if err := c.ConnectTimeout.check("--connect-timeout", 0); err != nil {
+		return cfg, err
 	}
 	switch {
 	case c.Interval == 0:

@@ -43,6 +43,14 @@ func (c *reportCmd) Run(con *console) error {
 		fmt.Fprintf(con.stdout, "A is %s\nB is %s\n\n", report.Printable(c.A), report.Printable(c.B))
 		return report.Compare(con.stdout, res, other)
 	}
+	var missed error
+	if c.gateFlags != (gateFlags{}) {
+		if missed = c.judge(res); exitCode(missed) == exitUsage {
+			return missed
+		}
+		// Empty bounds are missed only by a test that failed.
+		missed = errors.Join(res.Check(speedtest.Bounds{}), missed)
+	}
 	if err := c.checkPage(); err != nil {
 		return err
 	}
@@ -57,12 +65,7 @@ func (c *reportCmd) Run(con *console) error {
 	if err == nil {
 		err = out.Flush()
 	}
-	errs := []error{err, c.writePage(res)}
-	if c.gateFlags != (gateFlags{}) {
-		// Empty bounds are missed only by a test that failed.
-		errs = append(append(errs, res.Check(speedtest.Bounds{})), c.missed(*res)...)
-	}
-	return errors.Join(errs...)
+	return errors.Join(err, c.writePage(res), missed)
 }
 
 func readResult(path string) (res *speedtest.Result, err error) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/speedtest/speedtest"
@@ -31,7 +32,7 @@ Examples:
 }
 
 func (c *runCmd) Run(ctx context.Context, con *console) error {
-	return c.test(ctx, con, func(ctx context.Context, _ speedtest.Config) (transport.Dialer, error) {
+	return c.test(ctx, con, strings.HasPrefix(c.Address, unixPrefix), func(ctx context.Context, _ speedtest.Config) (transport.Dialer, error) {
 		return c.dialer(ctx, c.Address, c.UDP)
 	})
 }
@@ -50,14 +51,17 @@ type setUp func(context.Context, speedtest.Config) (transport.Dialer, error)
 
 // test runs the test, prints it and applies the gates. A program gets a result
 // whatever goes wrong; a person gets one only if the test started.
-func (f *clientFlags) test(ctx context.Context, con *console, dial setUp) error {
+func (f *clientFlags) test(ctx context.Context, con *console, unix bool, dial setUp) error {
 	cfg, err := f.config()
-	printer := f.printer(con.stdout, report.TextOptions{
-		Plan: speedtest.Settings{
-			Mode: cfg.Mode, Direction: cfg.Direction, Duration: cfg.Duration, Bytes: cfg.Bytes, Warmup: cfg.Warmup,
-		},
-		TerminalWidth: con.terminalWidth(),
-	})
+	cfg.Latency = cfg.Latency || f.MaxP99 != 0
+	plan := speedtest.Settings{
+		Mode: cfg.Mode, OverStream: f.UDP && (f.TLS || unix),
+		Direction: cfg.Direction, Duration: cfg.Duration, Bytes: cfg.Bytes, Warmup: cfg.Warmup,
+	}
+	if err == nil {
+		err = f.bounds().Validate(plan)
+	}
+	printer := f.printer(con.stdout, report.TextOptions{Plan: plan, TerminalWidth: con.terminalWidth()})
 	started := false
 	cfg.OnStart = func() {
 		started = true
@@ -86,14 +90,14 @@ func (f *clientFlags) test(ctx context.Context, con *console, dial setUp) error 
 	}
 
 	errs := []error{err, remedy(err)}
+	if exitCode(err) != exitUsage {
+		errs = append(errs, f.judge(res))
+	}
 	if started || f.forPrograms() {
 		errs = append(errs, printer.Finish(res))
 	}
 	if client != nil {
 		errs = append(errs, f.writePage(res))
-	}
-	if exitCode(err) != exitUsage {
-		errs = append(errs, f.missed(*res)...)
 	}
 	return errors.Join(errs...)
 }
@@ -110,9 +114,6 @@ func (f *clientFlags) client(ctx context.Context, con *console, cfg speedtest.Co
 	}
 	if err := f.checkPage(); err != nil {
 		return nil, err
-	}
-	if f.MaxP99 != nil && !f.Latency {
-		con.notef("--max-p99 cannot be met without --latency")
 	}
 	if !f.forPrograms() {
 		fmt.Fprintln(con.stdout, "Testing", report.Printable(fmt.Sprint(dialer)))

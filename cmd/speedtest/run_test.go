@@ -208,12 +208,11 @@ func TestFailureStillGivesOneResult(t *testing.T) {
 func TestGates(t *testing.T) {
 	t.Parallel()
 	for flags, missed := range map[string]string{
-		"--min-rate 1k --max-loss 0 --max-p99 1h --latency": "",
-		"--min-rate 2M":             "--min-rate: upload rate .* is below the minimum rate of 2 Mbit/s",
-		"--max-p99 1ns --latency":   "--max-p99: p99 latency under load .* is above",
-		"--max-p99 1h":              "--max-p99: latency under load was not measured",
-		"--min-rate 2M --bidir":     "--min-rate: upload .*\nspeedtest: --min-rate: download",
-		"--min-rate 2M --max-p99 1": "--min-rate: .*\nspeedtest: --max-p99: ",
+		"--min-rate 1k --max-loss 0 --max-p99 1h -u": "",
+		"--min-rate 2M":               "--min-rate: upload rate .* is below the minimum rate of 2 Mbit/s",
+		"--max-p99 1ns":               "--max-p99: p99 latency under load .* is above",
+		"--min-rate 2M --bidir":       "--min-rate: upload .*\nspeedtest: --min-rate: download",
+		"--min-rate 2M --max-p99 1us": "--min-rate: .*\nspeedtest: --max-p99: ",
 	} {
 		t.Run(flags, func(t *testing.T) {
 			t.Parallel()
@@ -221,12 +220,46 @@ func TestGates(t *testing.T) {
 			if missed == "" {
 				code = exitOK
 			}
-			if res := execute(t, words("selftest -J -b 1M -t 0.3 "+flags)...).expect(code, missed).result(); !res.Success {
-				t.Errorf("a gate changed the result: %+v", res)
+			res := execute(t, words("selftest -J -b 1M -t 0.3 "+flags)...).expect(code, missed).result()
+			if !res.Success || len(res.Gates) == 0 || res.Gates[0].Met != (missed == "") {
+				t.Errorf("success is %v, with the gates %+v", res.Success, res.Gates)
 			}
 		})
 	}
-	execute(t, words("run --max-loss 100", closedPort(t))...).expect(exitFailed, "--max-loss: upload loss was not measured")
+	execute(t, words("run -u --max-loss 99", closedPort(t))...).expect(exitFailed, "--max-loss: upload loss was not measured")
+}
+
+func TestGatesAndTimeoutsThatMisleadAreRefused(t *testing.T) {
+	t.Parallel()
+	for flags, says := range map[string]string{
+		"--max-loss 0.1":           "--max-loss: a stream line",
+		"--max-loss 0.1 --quic":    "--max-loss: a stream line",
+		"--max-loss 0.1 -u --tls":  "--max-loss: a stream line",
+		"--max-loss 0.1 -u --unix": "--max-loss: a stream line",
+		"--max-loss 100 -u":        "--max-loss: 100% is not",
+		"--max-p99 50":             "needs a unit, such as 50ms",
+		"--max-p99 0ms":            "--max-p99: must be greater than 0",
+		"--min-rate 90":            "needs a unit, such as 90M",
+		"--min-rate 0M":            "--min-rate: must be greater than 0",
+		"--connect-timeout 5000":   "--connect-timeout: 5000 would be seconds.*5000ms",
+		"--timeout 15000":          "--timeout: 15000 would be seconds",
+	} {
+		execute(t, words("selftest "+flags)...).expect(exitUsage, says)
+	}
+	execute(t, words("ping --connect-timeout 500", closedPort(t))...).expect(exitUsage, "500ms")
+	for _, flags := range []string{"--connect-timeout 5000s --timeout 300", "--connect-timeout 120 --timeout 4000 -t 3600"} {
+		execute(t, words("selftest -n 1 "+flags)...).expect(exitOK)
+	}
+}
+
+func TestAStreamLineShowsNoLossAndNoPackets(t *testing.T) {
+	t.Parallel()
+	for _, flags := range []string{"", "-u --tls"} {
+		text := execute(t, words("selftest -t 0.2 -b 1M --latency "+flags)...).expect(exitOK, `received .* in \d+ frames`, "probes +on a stream line").stdout
+		if strings.Contains(text, "0%") || strings.Contains(text, "packets") || strings.Contains(text, "server 0.") {
+			t.Errorf("%s:\n%s", flags, text)
+		}
+	}
 }
 
 func TestMaxLossOnALossyLink(t *testing.T) {

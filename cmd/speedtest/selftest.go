@@ -49,7 +49,7 @@ func (c *selftestCmd) Run(ctx context.Context, con *console) error {
 	}
 	defer server.Close()
 
-	return c.test(ctx, con, func(ctx context.Context, cfg speedtest.Config) (transport.Dialer, error) {
+	return c.test(ctx, con, c.Unix, func(ctx context.Context, cfg speedtest.Config) (transport.Dialer, error) {
 		end, err := listenFlags{TLS: c.TLS, QUIC: c.QUIC, socketFlags: c.socketFlags}.listen(ctx, address)
 		if err != nil {
 			return nil, err

@@ -34,6 +34,7 @@ type serveCmd struct {
 // limitFlags are nil for the server's default.
 type limitFlags struct {
 	MaxTime            *time.Duration  `aliases:"max-duration" placeholder:"TIME" field:"MaxDuration" help:"Longest test (default 1h)."`
+	MaxTests           *int            `placeholder:"N" field:"MaxTests" help:"Tests at once; with 1, other clients are told that it is busy (default none)."`
 	MaxLines           *int            `placeholder:"N" field:"MaxLines" help:"Lines at once; each stream is one (default 4096)."`
 	MaxLinesPerAddress *int            `placeholder:"N" field:"MaxLinesPerAddress" help:"Lines at once from one address (default 1024)."`
 	MaxSocketBuffers   *byteSize       `placeholder:"SIZE" field:"MaxSocketBuffers" help:"Total of the socket buffers that clients ask for (default 256M)."`
@@ -46,6 +47,7 @@ func (f limitFlags) Validate() error {
 	for flag, bad := range map[string]bool{
 		"--max-time": isZero(f.MaxTime), "--max-socket-buffers": isZero(f.MaxSocketBuffers),
 		"--max-rate": isZero(f.MaxRate), "--max-bytes": isZero(f.MaxBytes),
+		"--max-tests":             f.MaxTests != nil && *f.MaxTests < 1,
 		"--max-lines":             f.MaxLines != nil && *f.MaxLines < 1,
 		"--max-lines-per-address": f.MaxLinesPerAddress != nil && *f.MaxLinesPerAddress < 1,
 	} {
@@ -58,7 +60,7 @@ func (f limitFlags) Validate() error {
 
 func (f limitFlags) limits() speedtest.Limits {
 	return speedtest.Limits{
-		MaxDuration: orZero(f.MaxTime), MaxLines: orZero(f.MaxLines), MaxLinesPerAddress: orZero(f.MaxLinesPerAddress),
+		MaxDuration: orZero(f.MaxTime), MaxTests: orZero(f.MaxTests), MaxLines: orZero(f.MaxLines), MaxLinesPerAddress: orZero(f.MaxLinesPerAddress),
 		MaxSocketBuffers: int64(orZero(f.MaxSocketBuffers)), MaxRate: orZero(f.MaxRate), MaxBytes: int64(orZero(f.MaxBytes)),
 	}
 }

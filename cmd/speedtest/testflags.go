@@ -30,8 +30,8 @@ type testFlags struct {
 	DSCP       dscp     `placeholder:"CODE" field:"DSCP" help:"Mark packets at both ends: 0 to 63, EF, AF11, CS1..."`
 
 	StartDelay     time.Duration `placeholder:"TIME" field:"StartDelay" help:"Wait this long before dialling."`
-	ConnectTimeout time.Duration `placeholder:"TIME" field:"ConnectTimeout" help:"Limit on each dial and handshake (default 10)."`
-	Timeout        time.Duration `placeholder:"TIME" field:"Timeout" help:"Fail a stream that is not done this long after its dial."`
+	ConnectTimeout timeout       `placeholder:"TIME" field:"ConnectTimeout" help:"Limit on each dial and handshake (default 10)."`
+	Timeout        timeout       `placeholder:"TIME" field:"Timeout" help:"Fail a stream that is not done this long after its dial."`
 
 	NoFastPaths   bool `field:"NoFastPaths" help:"Use only ordinary reads and writes, at both ends."`
 	Plain         bool `field:"Plain" help:"Speak as WaterWall does, without the extension."`
@@ -58,7 +58,7 @@ func (f testFlags) config() (cfg speedtest.Config, err error) {
 		Rate: orZero(f.Bitrate), PayloadSize: orZero(f.Length).int(),
 		Latency: f.Latency, Verify: f.Verify, Incompressible: f.Incompressible, Zeros: f.Zeros,
 		Congestion: f.Congestion, SocketBuffer: f.Window.int(), DSCP: int(f.DSCP),
-		StartDelay: f.StartDelay, ConnectTimeout: f.ConnectTimeout, Timeout: f.Timeout,
+		StartDelay: f.StartDelay, ConnectTimeout: f.ConnectTimeout.Duration, Timeout: f.Timeout.Duration,
 		NoFastPaths: f.NoFastPaths, Plain: f.Plain, ServerSummary: f.ServerSummary,
 	}
 	if f.UDP {
@@ -76,7 +76,13 @@ func (f testFlags) config() (cfg speedtest.Config, err error) {
 	if isZero(f.Bitrate) {
 		cfg.Rate = speedtest.Unlimited
 	}
-	cfg.Key, err = f.key()
+	err = f.ConnectTimeout.check("--connect-timeout", 0)
+	if err == nil && cfg.Duration > 0 { // a number of bytes may take any time
+		err = f.Timeout.check("--timeout", cfg.Warmup+cfg.Duration)
+	}
+	if err == nil {
+		cfg.Key, err = f.key()
+	}
 	return cfg, err
 }
 

@@ -29,7 +29,7 @@ func durationFlags() kong.Option {
 // parseDuration takes a bare number as seconds, as iperf3 does.
 func parseDuration(text string) (time.Duration, error) {
 	withUnit := text
-	if _, err := strconv.ParseFloat(text, 64); err == nil {
+	if isBare(text) {
 		withUnit += "s"
 	}
 	d, err := time.ParseDuration(withUnit)
@@ -37,6 +37,37 @@ func parseDuration(text string) (time.Duration, error) {
 		return 0, fmt.Errorf("%q is not a length of time, such as 10, 0.5, 500ms or 2h", text)
 	}
 	return d, nil
+}
+
+// isBare reports whether text is a number with no unit.
+func isBare(text string) bool {
+	_, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+	return err == nil
+}
+
+// A timeout is a time that remembers if it had no unit, as iperf3's have none and
+// are milliseconds.
+type timeout struct {
+	time.Duration
+	bare bool
+}
+
+func (t *timeout) UnmarshalText(text []byte) (err error) {
+	t.bare = isBare(string(text))
+	t.Duration, err = parseDuration(string(text))
+	return err
+}
+
+// longestBareTimeout is more than anyone waits for a connection.
+const longestBareTimeout = 5 * time.Minute
+
+// check refuses a bare number that as seconds is absurd for what it limits, which
+// takes at least the given time, and as milliseconds is not.
+func (t timeout) check(flag string, least time.Duration) error {
+	if t.bare && t.Duration > longestBareTimeout && t.Duration/1000 > least {
+		return usagef("%[1]s: %[2]g would be seconds, which is %[3]v; give a unit: %[2]gms or %[2]gs", flag, t.Seconds(), t.Duration)
+	}
+	return nil
 }
 
 // A byteSize is a flag that counts bytes. As in iperf3, K, M, G and T are powers

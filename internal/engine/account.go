@@ -2,7 +2,6 @@ package engine
 
 import (
 	"cmp"
-	"math"
 	"time"
 
 	"github.com/speedtest/speedtest/internal/extension"
@@ -60,6 +59,7 @@ func pathSince(now stats.Path, base *stats.Path) *stats.Path {
 		return new(max(*now-*base, 0))
 	}
 	now.Retransmits = max(now.Retransmits-base.Retransmits, 0)
+	now.Segments = max(now.Segments-base.Segments, 0)
 	now.Busy = since(now.Busy, base.Busy)
 	now.ReceiveWindowLimited = since(now.ReceiveWindowLimited, base.ReceiveWindowLimited)
 	now.SendBufferLimited = since(now.SendBufferLimited, base.SendBufferLimited)
@@ -84,7 +84,7 @@ func (e *Endpoint) startDrops() {
 
 // status needs the lock.
 func (e *Endpoint) status(final bool) *extension.Status {
-	s := &extension.Status{Reached: e.reached, Path: e.lastPath, Retreat: e.link.retreat()}
+	s := &extension.Status{Reached: e.reached, Path: e.lastPath, Retreat: e.link.retreat(), Evidence: e.witness.Evidence}
 	if s.Retreat == "" && e.purse.lacksTable {
 		s.Retreat = "no memory was left for a table of the pattern"
 	}
@@ -103,9 +103,6 @@ func (e *Endpoint) status(final bool) *extension.Status {
 	}
 	if e.probes != nil {
 		s.IdleProbes, s.LoadedProbes = e.probes.rounds[Idle].distinct, e.probes.rounds[Loaded].distinct
-	}
-	if cores := e.usedCPU; cores != nil {
-		s.CPU = new(int64(math.Round(*cores * 1000)))
 	}
 	return s
 }

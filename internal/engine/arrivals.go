@@ -29,6 +29,8 @@ type arrivals struct {
 	firstBytes, bytes int64
 	// firstSent and lastSent are on the sender's clock, and 0 if unknown.
 	firstSent, lastSent time.Duration
+	// behindWarmup is set if the first frame may have queued behind others.
+	behindWarmup bool
 }
 
 // add notes that the count stood at bytes after the input at now, and reports
@@ -65,7 +67,14 @@ func (a *arrivals) span(frames int64, idle idleTransit, rtt time.Duration) (from
 	}
 	if a.firstBytes <= a.bytes/fewArrivals {
 		// The first arrival's bytes were on the path before it.
-		return stretch(a.first, a.bytes-a.firstBytes), a.last, false
+		from = stretch(a.first, a.bytes-a.firstBytes)
+		// Bytes that something held up and let go together arrive faster than the
+		// path carried them.
+		due := a.firstSent + idle.delay
+		if a.firstSent != 0 && idle.size != 0 && !a.behindWarmup && from-due > (a.last-from)/fewArrivals+rtt/2 {
+			return due, a.last, true
+		}
+		return from, a.last, false
 	}
 	// On an empty path, the first write would have begun to arrive at from. The
 	// idle delay includes the time that the control frame's own bytes took.

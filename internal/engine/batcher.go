@@ -157,7 +157,7 @@ func (b *batcher) write(h *frame.Header, frames int, now time.Duration) error {
 		if b.gathers {
 			size = frames * h.Length // which keeps lent bodies on whole pages
 		}
-		poolOffset, repeat = b.group.nextBodies(b.params.Streams, size, now, b.packs && b.link.udp != nil)
+		poolOffset, repeat = b.group.nextBodies(b.params, size, now, b.packs && b.link.udp != nil)
 	}
 	if b.gathers && (poolOffset != ownBytes || b.content == frame.Zeros) {
 		return b.gather(h, frames, poolOffset)

@@ -26,9 +26,9 @@ func TestBodiesComeFromThePoolOnlyAtSpeed(t *testing.T) {
 		"just under that":            {1, 10 * gigabit, true, true, false},
 		"a thousand streams at once": {1000, 5 * gigabit, false, true, false},
 	} {
-		g := NewGroup()
-		g.nextBodies(c.streams, c.sent, time.Second, c.kernelDatagrams)
-		if offset, repeats := g.nextBodies(c.streams, 1, 2*time.Second, c.kernelDatagrams); offset != ownBytes != c.wantPooled || repeats != c.wantRepeats {
+		g, p := NewGroup(), &Params{Streams: c.streams}
+		g.nextBodies(p, c.sent, time.Second, c.kernelDatagrams)
+		if offset, repeats := g.nextBodies(p, 1, 2*time.Second, c.kernelDatagrams); offset != ownBytes != c.wantPooled || repeats != c.wantRepeats {
 			t.Errorf("%s: offset %d, repeats %v", name, offset, repeats)
 		}
 	}
@@ -55,6 +55,7 @@ func TestDatagramsVerifyWhereverTheirBodiesComeFrom(t *testing.T) {
 			}
 			if i == 0 {
 				group.offered.Add(1e9)
+				group.lanes[0].Add(1 << 20)
 			}
 		}
 		rx := &receiver{lossy: true, verifies: true, payloadSize: p.PayloadSize, bodies: newBodies(p, frame.Random, frame.Upload, purse)}

@@ -13,9 +13,11 @@ import (
 // over all of a test's streams since it began.
 const (
 	poolRate = 2e9 / 8
-	// poolLap is the distance at which pooled bytes repeat. The windows of stream
-	// compressors reach 8 MiB (RFC 9659).
-	poolLap = 12 << 20
+	// Each stream goes round a lane of the pool, and streams share lanes only if
+	// there are too few. A lap is longer than the window of a stream compressor,
+	// which is 8 MiB at most (RFC 9659).
+	poolLap  = 9 << 20
+	maxLanes = extension.PoolSize / poolLap
 	// A path's buffers fill at the speed of memory, however slow it is. So the rate
 	// leaves out this much for each stream, up to maxBuffered in all.
 	streamBuffered = 16 << 20
@@ -84,15 +86,18 @@ func (b *bodies) mismatch(piece []byte, number uint64, poolOffset, offset int) i
 
 // nextBodies says where the bodies of a write of size bytes come from: their offset
 // in the pool or ownBytes, and whether they may be those of the write before.
-func (g *Group) nextBodies(streams, size int, now time.Duration, kernelDatagrams bool) (poolOffset int, repeat bool) {
+func (g *Group) nextBodies(p *Params, size int, now time.Duration, kernelDatagrams bool) (poolOffset int, repeat bool) {
 	g.sendingSince.offer(now)
 	before := g.offered.Add(int64(size)) - int64(size)
-	carried := float64(before - min(int64(streams)*streamBuffered, maxBuffered))
+	carried := float64(before - min(int64(p.Streams)*streamBuffered, maxBuffered))
 	switch seconds := max(now-g.sendingSince.get(), 0).Seconds(); {
 	case carried <= poolRate*seconds:
 		return ownBytes, false
 	case kernelDatagrams && carried > repeatRate*seconds:
 		return 0, true
 	}
-	return int(before % poolLap), false
+	// A write that begins within the lap may end beyond it.
+	width := poolLap + (max(p.PayloadSize, maxGather)+poolChunk-1)/poolChunk*poolChunk
+	lane := p.Stream % (extension.PoolSize / width)
+	return lane*width + int((g.lanes[lane].Add(int64(size))-int64(size))%poolLap), false
 }

@@ -228,9 +228,16 @@ func (x *extended) heartbeat(a *alarm) {
 	if x.beatAt.Before(x.watch.started) {
 		x.beatAt = x.watch.started
 	}
-	if a.due(x.beatAt.Add(period)) {
-		x.beatAt = x.beatAt.Add(a.now.Sub(x.beatAt).Truncate(period))
-		a.due(x.beatAt.Add(period))
+	step := func() time.Duration {
+		if x.receiver == nil {
+			return period
+		}
+		// Two early beats leave the sender figures for a test that is soon cut short.
+		return min(max(x.beatAt.Sub(x.watch.started), period/4), period)
+	}
+	if a.due(x.beatAt.Add(step())) {
+		x.beatAt = x.watch.started.Add(a.now.Sub(x.watch.started).Truncate(step()))
+		a.due(x.beatAt.Add(step()))
 		x.queue(sayStatus)
 	}
 }

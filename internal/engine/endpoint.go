@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest/frame"
-	"github.com/speedtest/speedtest/internal/cpu"
 	"github.com/speedtest/speedtest/internal/extension"
 	"github.com/speedtest/speedtest/pacing"
 	"github.com/speedtest/speedtest/stats"
@@ -35,6 +34,9 @@ type Env struct {
 	// OnFinal, if set, is called before a server sends its last report, so that
 	// the client's next test finds this one's place free. It must not block.
 	OnFinal func()
+	// OtherTraffic, if set, returns the payload that other tests have moved so far.
+	// It must not block.
+	OtherTraffic func() int64
 }
 
 // A dialect is the meaning of control frames. Its methods need the endpoint's
@@ -96,8 +98,7 @@ type Endpoint struct {
 	strayBytes int
 	baseDrops  int64
 
-	cpu      cpu.Meter
-	usedCPU  *float64
+	witness  witness
 	basePath *stats.Path
 	lastPath *stats.Path
 	final    *Account
@@ -124,6 +125,7 @@ func NewEndpoint(link *Link, p Params, env Env) *Endpoint {
 		}
 	}
 	e.startDrops()
+	e.witness.Ports = tcpPorts(link.line)
 	if env.Server {
 		e.queue(sayAck)
 		if !p.Has(frame.Extended) {
@@ -171,7 +173,8 @@ func (e *Endpoint) newReceiver(direction frame.Flags) *receiver {
 	p := &e.params
 	r := &receiver{
 		lossy: p.lossy(), verifies: p.Has(frame.Verify), payloadSize: p.PayloadSize,
-		marker: marker{interval: p.Interval, origin: &e.env.Group.arrival},
+		arrivals: arrivals{behindWarmup: p.Warmup > 0},
+		marker:   marker{interval: p.Interval, origin: &e.env.Group.arrival},
 	}
 	if r.verifies {
 		r.bodies = newBodies(p, p.content(), direction, &e.purse)
@@ -209,7 +212,7 @@ func (e *Endpoint) begin(now time.Time) {
 	if e.has(extension.Started) || e.ending.begun() {
 		return
 	}
-	e.cpu = cpu.Start()
+	e.startWitness()
 	e.watch.started = now
 	e.reach(extension.Started)
 	e.sending.Store(e.sender != nil)

@@ -2,8 +2,11 @@ package engine
 
 import (
 	"math"
+	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/speedtest/speedtest/internal/cpu"
 )
 
 // A Group is what the lines of one test share at one end: a clock, the origin
@@ -16,13 +19,20 @@ type Group struct {
 	// offered counts the bytes of all writes, the first of which was at sendingSince.
 	offered      atomic.Int64
 	sendingSince origin
+	lanes        [maxLanes]atomic.Int64 // the bytes taken from each
+
+	moved    atomic.Int64
+	cpuLimit func() float64
 }
 
 // NewGroup returns a Group whose clock starts now.
 func NewGroup() *Group {
 	// Starting at one microsecond keeps timestamps from 0, which means none.
-	return &Group{epoch: time.Now().Add(-time.Microsecond)}
+	return &Group{epoch: time.Now().Add(-time.Microsecond), cpuLimit: sync.OnceValue(cpu.Limit)}
 }
+
+// Moved returns the payload that the lines have sent and received, warm-up too.
+func (g *Group) Moved() int64 { return g.moved.Load() }
 
 func (g *Group) now() time.Duration              { return time.Since(g.epoch) }
 func (g *Group) clock(t time.Time) time.Duration { return max(t.Sub(g.epoch), time.Microsecond) }

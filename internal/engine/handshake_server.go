@@ -69,6 +69,7 @@ func (l *Link) opened(r *Request) {
 		l.ackEcho = r.header.Time
 		l.Trust()
 	}
+	r.OverStream = r.lossy() && l.MaxDatagram == 0
 	switch {
 	case r.Refusal != nil || l.MaxDatagram == 0:
 	case !r.lossy():

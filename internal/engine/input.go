@@ -41,6 +41,7 @@ func (e *Endpoint) endInput(size int) {
 		if firstMeasured || e.watch.payload == 0 {
 			e.alert()
 		}
+		e.env.Group.moved.Add(rx.heard - e.watch.payload)
 		e.watch.payload, e.watch.dataAt = rx.heard, e.inputAt
 		if e.env.Server {
 			e.begin(e.inputAt) // in case the START was lost
@@ -81,12 +82,12 @@ func (e *Endpoint) control(h frame.Header, whole []byte) error {
 
 // garbled turns an invalid frame on a stream line into the line's failure. Where
 // DATA was due, the likely cause is that the path damaged the stream.
-func (e *Endpoint) garbled(cause error) error {
+func (e *Endpoint) garbled(cause error, found []byte) error {
 	rx := e.receiver
 	if rx == nil || rx.finished {
 		return protocolError("%w", cause)
 	}
-	rx.damaged(rx.expected(), -frame.HeaderSize)
+	rx.damaged(rx.expected(), -frame.HeaderSize, found)
 	return protocolError("after %d payload bytes: %w", rx.heard, cause)
 }
 

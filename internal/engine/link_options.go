@@ -27,7 +27,7 @@ func (l *Link) Configure(o extension.Options, sends bool) error {
 	}
 	if sends && l.MaxDatagram == 0 {
 		path := sock.TCPPath(l.socket)
-		l.paced = isBBR(o.Congestion) || path != nil && isBBR(path.Congestion)
+		l.paced = IsBBR(o.Congestion) || path != nil && IsBBR(path.Congestion)
 	}
 	for _, option := range []struct {
 		name   string
@@ -51,7 +51,8 @@ func (l *Link) Configure(o extension.Options, sends bool) error {
 	return nil
 }
 
-func isBBR(congestion string) bool { return strings.HasPrefix(congestion, "bbr") }
+// IsBBR reports whether a congestion control is a version of BBR.
+func IsBBR(congestion string) bool { return strings.HasPrefix(congestion, "bbr") }
 
 // setBuffers only ever grows a shared socket's: other tests depend on them.
 func (l *Link) setBuffers(size int) error {

@@ -29,6 +29,8 @@ type Params struct {
 	// Rate is in payload bits per second, or 0 for no limit.
 	Rate uint64
 	extension.Options
+	// OverStream is set for UDP mode on a line that is a stream at this end.
+	OverStream bool
 
 	peerSalts bool // its handshake had [extension.Salted]
 }

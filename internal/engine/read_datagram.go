@@ -165,6 +165,9 @@ func (e *Endpoint) datagrams(messages ...udp.Message) {
 		size += len(messages[i].Data)
 		e.link.earn(len(messages[i].Data))
 		e.message(&messages[i])
+		if e.receiver != nil {
+			e.receiver.stamped, e.receiver.maxWhole = messages[i].Stamped, max(e.receiver.maxWhole, messages[i].MaxWhole)
+		}
 	}
 	e.endInput(size)
 }

@@ -147,14 +147,14 @@ func (r *streamReader) deliver(e *Endpoint) error {
 		body()
 	}
 	for {
+		header := r.buf[r.start:r.end]
 		whole, ok, err := r.next(&h)
 		switch {
 		case err != nil:
-			return e.garbled(err)
+			return e.garbled(err, header)
 		case !ok:
 			return nil
 		case h.Type == frame.Data:
-			header := r.buf[r.start:]
 			r.start += frame.HeaderSize
 			if err = e.data(&h); err == nil {
 				body()
@@ -165,7 +165,7 @@ func (r *streamReader) deliver(e *Endpoint) error {
 			err = e.control(h, whole)
 		}
 		if err != nil {
-			return e.garbled(err)
+			return e.garbled(err, header)
 		}
 	}
 }

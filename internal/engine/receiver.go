@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"math"
@@ -31,6 +32,10 @@ type receiver struct {
 	jitter     stats.Jitter
 	arrivals   arrivals
 	damage     *extension.Damage
+	stamped    bool
+	maxWhole   int
+	// The supervisor has seen no input after lastInput since quietSince.
+	quietSince, lastInput time.Duration
 
 	// The input in hand, whose frames share one arrival time.
 	now     time.Duration
@@ -159,7 +164,7 @@ func (r *receiver) verify(piece []byte) {
 	}
 	if i := r.bodies.mismatch(piece, r.bodies.number(r.number, r.warmup), poolOffset, r.offset); i >= 0 {
 		r.wrong = true
-		r.damaged(r.number, r.offset+i)
+		r.damaged(r.number, r.offset+i, piece[i:])
 	}
 	switch {
 	case !r.counted:
@@ -170,9 +175,11 @@ func (r *receiver) verify(piece []byte) {
 	}
 }
 
-func (r *receiver) damaged(sequence uint64, offset int) {
+// damaged keeps the first damage, with a sample of what was found there.
+func (r *receiver) damaged(sequence uint64, offset int, found []byte) {
 	if r.damage == nil {
 		r.damage = &extension.Damage{Sequence: int64(sequence << 1 >> 1), Offset: offset, Warmup: r.warmup}
+		r.damage.Found = bytes.Clone(found[:min(len(found), damageSample)])
 	}
 }
 
@@ -225,10 +232,28 @@ func (r *receiver) markUpTo(now time.Duration) {
 	}
 }
 
+// markSilence ends the intervals that no input has ended, and returns when to call
+// it again. Input may have arrived in time and not yet been read, above all after
+// the process was stopped, so the reader must first be seen idle for a while.
+func (r *receiver) markSilence(now time.Duration) (next time.Duration) {
+	wait := stats.MarkDelay(r.marker.interval)
+	silent := r.now == r.lastInput && r.marker.passed(r.quietSince)
+	if silent && now < r.quietSince+wait {
+		return r.quietSince + wait
+	}
+	if silent {
+		r.markUpTo(r.quietSince)
+	}
+	if r.quietSince, r.lastInput = now, r.now; r.marker.passed(now) {
+		return now + wait
+	}
+	return r.marker.boundary(r.marker.index + 1)
+}
+
 // account returns the figures so far. Percentiles are worth their cost only in a
 // final one.
 func (r *receiver) account(idle idleTransit, rtt time.Duration, final bool) *extension.Receiving {
-	a := &extension.Receiving{Received: r.counts, Heard: r.heard, Damage: r.damage}
+	a := &extension.Receiving{Received: r.counts, Heard: r.heard, Damage: r.damage, Stamped: r.stamped, MaxDatagram: r.maxWhole}
 	a.Lost, a.Jitter = r.lost(), r.jitter.Estimate()
 	if final {
 		a.DelayVariation = r.jitter.Variation()

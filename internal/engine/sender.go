@@ -117,6 +117,7 @@ func (s *sender) step(now time.Duration) (after, next time.Duration, done bool, 
 
 func (s *sender) count(began, ended time.Duration, frames, bytes int64) {
 	s.bytesLeft, s.allowed, s.framesLeft = s.bytesLeft-bytes, s.allowed-bytes, s.framesLeft-frames
+	s.group.moved.Add(bytes)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.written += bytes

@@ -85,12 +85,14 @@ func (e *Endpoint) supervise(ctx context.Context) {
 	timer := time.NewTimer(forever)
 	defer timer.Stop()
 	cancelled, onData := ctx.Done(), e.env.OnData
+	a := alarm{next: time.Now()}
 	for {
 		now := time.Now()
-		a := alarm{now, now.Add(forever)}
+		late := now.Sub(a.next)
+		a = alarm{now, now.Add(forever)}
 		e.mu.Lock()
 		if !e.ending.begun() {
-			e.advance(&a)
+			e.advance(&a, late)
 		}
 		over := e.ending.begun() && e.woundDown(&a)
 		upload, download := e.takeMarks(&a)
@@ -121,13 +123,11 @@ func (e *Endpoint) supervise(ctx context.Context) {
 	}
 }
 
-func (e *Endpoint) advance(a *alarm) {
+func (e *Endpoint) advance(a *alarm, late time.Duration) {
 	if e.receiver != nil && !e.receiver.finished {
 		e.advanceReceiver(a)
 	}
-	if e.usedCPU == nil && e.trafficOver() && e.probes == nil {
-		e.usedCPU = e.cpu.Cores()
-	}
+	e.advanceWitness(a, late)
 	e.dialect.advance(a)
 	if e.ending.begun() {
 		return
@@ -144,11 +144,9 @@ func (e *Endpoint) advanceReceiver(a *alarm) {
 	now := group.clock(a.now)
 	switch {
 	case rx.sent == nil:
-		// Input that has arrived may not have been read yet. The delay lets it
-		// into its own interval.
-		rx.markUpTo(now - stats.MarkDelay(e.params.Interval))
+		lookAgain := rx.markSilence(now)
 		if next := rx.marker.release(now); next != 0 {
-			a.due(group.time(max(next, now+time.Millisecond)))
+			a.due(group.time(max(min(next, lookAgain), now+time.Millisecond)))
 		}
 	case a.due(group.time(rx.finishTime(e.params.RTT))) || e.readErr != nil:
 		rx.finish(now)

@@ -50,7 +50,7 @@ func DataCheck(h *frame.Header) uint64 {
 
 // PoolSize is the size of the fixed random bytes from which a sender may take its
 // bodies, if the test has [Options.Pooled].
-const PoolSize = 32 << 20
+const PoolSize = 64 << 20
 
 // Salted is a flag of a CHALLENGE or an ANSWER. It says that its sender can verify
 // random bodies that are salted with the test id, or come from the pool.

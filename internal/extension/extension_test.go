@@ -69,7 +69,7 @@ func unhex(s string) []byte {
 func TestStatusRoundTrip(t *testing.T) {
 	for _, want := range []Status{
 		{}, distinct[Status](), largest[Status](),
-		{Sending: &Sending{}, Receiving: &Receiving{From: -time.Hour, Damage: &Damage{Offset: -48}}, CPU: new(int64(0)), Marks: []stats.Mark{{}}},
+		{Sending: &Sending{}, Receiving: &Receiving{From: -time.Hour, Damage: &Damage{Offset: -48}}, Evidence: Evidence{CPU: new(int64(0))}, Marks: []stats.Mark{{}}},
 	} {
 		if got, err := DecodeStatus(want.Encode()); err != nil || !reflect.DeepEqual(*got, want) {
 			t.Errorf("got %+v, %v\nwant %+v", got, err, want)
@@ -126,9 +126,9 @@ func TestFrameSizes(t *testing.T) {
 	if got := size(status.Encode()); got > frame.MaxControlSize {
 		t.Errorf("the largest status takes %d bytes", got)
 	}
-	// A UDP socket has no path figures, and a reason displaces the marks and the
+	// A UDP socket has no path figures or ports, and a reason displaces the marks and the
 	// retreat. The rest must cross a path with IPv6's least MTU.
-	status.Path, status.Reason = nil, ""
+	status.Path, status.Ports, status.Process, status.Reason = nil, 0, 1<<34, ""
 	if got := size(status.Encode()); got > 1280-48 {
 		t.Errorf("the largest status on a kernel UDP socket takes %d bytes", got)
 	}

@@ -1,6 +1,7 @@
 package extension
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"strings"
@@ -113,6 +114,15 @@ func text(c *codec, tag byte, v *string) {
 }
 
 func clip(s string) string { return strings.ToValidUTF8(s[:min(len(s), maxText)], "") }
+
+// raw is bytes, left out when nil.
+func raw(c *codec, tag byte, v *[]byte) {
+	if c.decoding {
+		*v = bytes.Clone(c.in[tag])
+	} else if *v != nil {
+		c.put(tag, *v)
+	}
+}
 
 // group is a nested list of fields, left out when nil.
 func group[T any](c *codec, tag byte, v **T, fields func(*codec, *T)) {

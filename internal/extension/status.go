@@ -31,8 +31,7 @@ type Status struct {
 	Sending   *Sending
 	Receiving *Receiving
 	Path      *stats.Path
-	// CPU is in thousandths of a core.
-	CPU *int64
+	Evidence
 	// Retreat says why a fast path had to be given up.
 	Retreat string
 	// Marks are the some of the server's marks that the client has not acknowledged,
@@ -44,6 +43,20 @@ type Status struct {
 	// Code and Reason are set in an ERROR.
 	Code   Code
 	Reason string
+}
+
+// Evidence is what an end knows of the circumstances of its traffic.
+type Evidence struct {
+	// CPU and CPULimit are what the whole process used and may use, in thousandths
+	// of a core. Process is equal at both ends if they share one.
+	CPU               *int64
+	CPULimit, Process int64
+	// Stalled is the longest time for which the process is known not to have run.
+	Stalled time.Duration
+	// OtherTraffic is the payload that a server's other tests moved meanwhile.
+	OtherTraffic int64
+	// Ports are a TCP line's, and are equal at both ends if nothing forwards it.
+	Ports int64
 }
 
 // Sending is a sender's account of the measured part.
@@ -69,6 +82,11 @@ type Receiving struct {
 	Heard int64
 	// Damage is the first that was found.
 	Damage *Damage
+	// Stamped is set if the arrival times are the kernel's.
+	Stamped bool
+	// MaxDatagram is the UDP payload of a packet as large as the largest fragment,
+	// or 0 if no datagram came in fragments.
+	MaxDatagram int
 }
 
 // Damage locates a wrong byte.
@@ -77,6 +95,8 @@ type Damage struct {
 	// Offset counts from the start of the body; a header lies before 0.
 	Offset int
 	Warmup bool
+	// Found is the start of what came instead, if it may be another frame's payload.
+	Found []byte
 }
 
 // A Code says why a line failed.
@@ -115,6 +135,12 @@ func (s Status) EncodeWithin(size int) []byte {
 		case s.Receiving != nil && s.Receiving.DelayVariation != nil:
 			s.Receiving = new(*s.Receiving)
 			s.Receiving.DelayVariation = nil
+		case s.Evidence != Evidence{}:
+			s.Evidence = Evidence{}
+		case s.Receiving != nil && s.Receiving.Damage != nil && s.Receiving.Damage.Found != nil:
+			s.Receiving = new(*s.Receiving)
+			s.Receiving.Damage = new(*s.Receiving.Damage)
+			s.Receiving.Damage.Found = nil
 		case s.Reason != "":
 			s.Reason = strings.ToValidUTF8(s.Reason[:max(min(len(s.Reason), maxText)-(len(b)-size), 0)], "")
 		default:
@@ -142,6 +168,11 @@ func statusFields(c *codec, s *Status) {
 	number(c, 10, &s.LoadedProbes)
 	number(c, 11, &s.Code)
 	text(c, 12, &s.Reason)
+	number(c, 13, &s.CPULimit)
+	number(c, 14, &s.Process)
+	number(c, 15, &s.Stalled)
+	number(c, 16, &s.OtherTraffic)
+	number(c, 17, &s.Ports)
 }
 
 func sendingFields(c *codec, s *Sending) {
@@ -171,12 +202,15 @@ func receivingFields(c *codec, r *Receiving) {
 	flag(c, 14, &r.FromFirstWrite)
 	number(c, 15, &r.Heard)
 	group(c, 16, &r.Damage, damageFields)
+	flag(c, 17, &r.Stamped)
+	number(c, 18, &r.MaxDatagram)
 }
 
 func damageFields(c *codec, d *Damage) {
 	number(c, 1, &d.Sequence)
 	signed(c, 2, &d.Offset)
 	flag(c, 3, &d.Warmup)
+	raw(c, 4, &d.Found)
 }
 
 func distributionFields(c *codec, d *stats.Distribution) {
@@ -195,6 +229,7 @@ func pathFields(c *codec, p *stats.Path) {
 	optional(c, 7, &p.Busy)
 	optional(c, 8, &p.ReceiveWindowLimited)
 	optional(c, 9, &p.SendBufferLimited)
+	number(c, 10, &p.Segments)
 }
 
 func markFields(c *codec, m *stats.Mark) {

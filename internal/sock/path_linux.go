@@ -30,9 +30,12 @@ func pathOf(info *unix.TCPInfo) *stats.Path {
 	path := &stats.Path{
 		Protocol:    "tcp",
 		Retransmits: int64(info.Total_retrans),
+		Segments:    int64(info.Data_segs_out),
 		RTT:         microseconds(uint64(info.Rtt)),
 		Window:      int64(info.Snd_cwnd) * int64(info.Snd_mss),
 	}
+	// The count has 32 bits, and the bytes tell how often it has wrapped.
+	path.Segments += max(int64(info.Bytes_sent/uint64(max(info.Snd_mss, 1)))-path.Segments+1<<31, 0) >> 32 << 32
 	if info.Min_rtt != math.MaxUint32 { // its value before the first sample
 		path.MinRTT = microseconds(uint64(info.Min_rtt))
 	}

@@ -19,6 +19,8 @@ func (c *Conn) configure(o Options) {
 			enable(unix.IPPROTO_IP, unix.IP_PKTINFO) // also for IPv4 peers of an IPv6 socket
 			enable(unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO)
 		}
+		enable(unix.IPPROTO_IP, unix.IP_RECVFRAGSIZE)
+		enable(unix.IPPROTO_IPV6, unix.IPV6_RECVFRAGSIZE)
 		if o.Portable {
 			return
 		}

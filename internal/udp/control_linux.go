@@ -11,8 +11,8 @@ import (
 
 // The sums of CMSG_SPACE on a 64-bit kernel, which needs the most.
 const (
-	receiveControlSize = 32 + 40 + 32 + 24 // IP_PKTINFO, IPV6_PKTINFO, SCM_TIMESTAMPNS, UDP_GRO
-	sendControlSize    = 40 + 24 + 24      // IPV6_PKTINFO, IPV6_TCLASS, UDP_SEGMENT
+	receiveControlSize = 32 + 40 + 32 + 24 + 24 // IP_PKTINFO, IPV6_PKTINFO, SCM_TIMESTAMPNS, UDP_GRO, IP_RECVFRAGSIZE
+	sendControlSize    = 40 + 24 + 24           // IPV6_PKTINFO, IPV6_TCLASS, UDP_SEGMENT
 )
 
 // parseControl reads the control messages that the kernel wrote to b.
@@ -34,6 +34,10 @@ func (r *received) note(level, kind int32, data []byte) {
 	switch {
 	case level == unix.IPPROTO_UDP && kind == unix.UDP_GRO && len(data) == 4:
 		r.segment = int(native.Uint32(data))
+	case level == unix.IPPROTO_IP && kind == unix.IP_RECVFRAGSIZE && len(data) == 4:
+		r.maxWhole = int(native.Uint32(data)) - ipv4Header - udpHeader
+	case level == unix.IPPROTO_IPV6 && kind == unix.IPV6_RECVFRAGSIZE && len(data) == 4:
+		r.maxWhole = int(native.Uint32(data)) - ipv6Header - udpHeader
 	case level == unix.SOL_SOCKET && kind == unix.SCM_TIMESTAMPNS && len(data) == 16:
 		r.stamp = int64(native.Uint64(data))*int64(time.Second) + int64(native.Uint64(data[8:]))
 	case level == unix.SOL_SOCKET && kind == unix.SCM_TIMESTAMPNS && len(data) == 8:

@@ -21,6 +21,11 @@ type Message struct {
 	// It has a monotonic reading, is never in the future, and is never before
 	// the Time of the Reader's previous message.
 	Time time.Time
+	// Stamped is set if Time is the kernel's.
+	Stamped bool
+	// MaxWhole is 0 unless the datagram came in fragments, on Linux. It is then the
+	// largest datagram that a packet the size of the largest fragment would hold.
+	MaxWhole int
 	// Truncated reports that Data is only the part that fitted in a slot.
 	Truncated bool
 }
@@ -67,12 +72,10 @@ func (c *Conn) newPortableReader(slotSize int) *Reader {
 			return nil, err
 		}
 		kept := min(n, slotSize)
-		messages[0] = Message{Data: buffer[:kept:kept], Segment: kept, Time: time.Now(), Truncated: kept < n}
+		said := parseControl(control[:controlLen])
+		messages[0] = Message{Data: buffer[:kept:kept], Segment: kept, Time: time.Now(), MaxWhole: said.maxWhole, Truncated: kept < n}
 		if !c.connected() {
-			messages[0].From = Peer{
-				Addr:  netip.AddrPortFrom(from.Addr().Unmap(), from.Port()),
-				Local: parseControl(control[:controlLen]).local,
-			}
+			messages[0].From = Peer{Addr: netip.AddrPortFrom(from.Addr().Unmap(), from.Port()), Local: said.local}
 		}
 		return messages, nil
 	}}
@@ -81,7 +84,8 @@ func (c *Conn) newPortableReader(slotSize int) *Reader {
 // received is what the control messages of one message said. A field is zero
 // if they did not mention it.
 type received struct {
-	local   netip.Addr
-	segment int
-	stamp   int64 // wall clock, in nanoseconds since 1970
+	local    netip.Addr
+	segment  int
+	maxWhole int
+	stamp    int64 // wall clock, in nanoseconds since 1970
 }

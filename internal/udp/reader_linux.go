@@ -84,7 +84,7 @@ func (r *batchReader) read() ([]Message, error) {
 	}
 	now := time.Now()
 	r.clock.startBatch(now, now.UnixNano(), r.n < len(r.slots))
-	size, stamped := 0, !r.clock.stepped
+	size, stamped := 0, true
 	for i := range r.n {
 		s, h, m := &r.slots[i], &r.headers[i], &r.messages[i]
 		control := parseControl(s.control[:h.Controllen])
@@ -93,13 +93,14 @@ func (r *batchReader) read() ([]Message, error) {
 		if control.segment > 0 {
 			m.Segment = min(control.segment, m.Segment)
 		}
-		m.Time = r.clock.arrival(control.stamp)
+		m.Time, m.Stamped = r.clock.arrival(control.stamp), control.stamp != 0 && !r.clock.stepped
+		m.MaxWhole = control.maxWhole
 		m.Truncated = h.Flags&unix.MSG_TRUNC != 0
 		if h.Name != nil {
 			m.From = Peer{Addr: s.name.get(), Local: control.local}
 		}
 		h.rearm()
-		size, stamped = size+len(m.Data), stamped && control.stamp != 0
+		size, stamped = size+len(m.Data), stamped && m.Stamped
 	}
 	if r.pausable != nil {
 		r.flood.add(now, r.n, size, r.conn.receiveBuffer)
