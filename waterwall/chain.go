@@ -106,16 +106,14 @@ func (c chain) check(m *mistakes) {
 	}
 	if head, ok := c.head().node.(*client); ok {
 		unused := transport.DialerFunc(func(context.Context) (transport.Line, error) { return nil, net.ErrClosed })
-		if path, ok := c.connector(unused, m); ok {
+		if path, ok := c.connector(Connector{Dialer: unused}, m); ok {
 			head.check(c.head().name, path, m)
 		}
 	}
 }
 
-// connector stacks a client's layers on its connector, or on direct if the
-// chain leads straight to a server.
-func (c chain) connector(direct transport.Dialer, m *mistakes) (Connector, bool) {
-	path := Connector{Dialer: direct}
+// connector stacks a client's layers on its connector, or on path if it has none.
+func (c chain) connector(path Connector, m *mistakes) (Connector, bool) {
 	for _, e := range slices.Backward(c) {
 		switch node := e.node.(type) {
 		case Connector:

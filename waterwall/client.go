@@ -13,6 +13,7 @@ import (
 type client struct {
 	config    speedtest.Config
 	rateKey   string // the rate setting that was given
+	shrink    bool   // the UDP payload is the default, which gives way to the path
 	terminate bool
 }
 
@@ -35,7 +36,8 @@ func newClient(s *Settings) Node {
 		ServerSummary: get(s, "json-summary", false),
 	}
 	if c.config.Mode == speedtest.UDP {
-		c.config.PayloadSize = s.Int("payload-size", 3800, 1, frame.MaxUDPPayload)
+		c.config.PayloadSize = s.Int("payload-size", defaultUDPPayload, 1, frame.MaxUDPPayload)
+		c.shrink = s.raw("payload-size") == nil
 		c.readRate(s, 10*speedtest.MbitPerSecond)
 	} else {
 		c.config.PayloadSize = s.Int("payload-size", 128<<10, 1, 16<<20)
@@ -83,16 +85,26 @@ func (c *client) checkTimeout(s *Settings) {
 	}
 }
 
+// configFor returns the client's config within the limit that a path declares.
+func (c *client) configFor(path Connector) speedtest.Config {
+	config := c.config
+	if c.shrink {
+		config.PayloadSize = defaultPayload(path)
+	}
+	return config
+}
+
 // check finds what would keep the client from running over its path.
 func (c *client) check(name string, path Connector, m *mistakes) {
+	config := c.configFor(path)
 	switch room := path.MaxDatagramSize - frame.HeaderSize; {
 	case path.MaxDatagramSize == 0:
-	case c.config.Mode == speedtest.TCP:
+	case config.Mode == speedtest.TCP:
 		m.addf(name, "mode", `"tcp", the default, needs a stream, but this chain carries datagrams: set "udp"`)
-	case c.config.PayloadSize > room:
-		m.addf(name, "payload-size", "%d is over the %d that fit in one datagram of this chain", c.config.PayloadSize, max(room, 0))
+	case config.PayloadSize > room:
+		m.addf(name, "payload-size", "%d is over the %d that fit in one datagram of this chain", config.PayloadSize, max(room, 0))
 	}
-	if _, err := speedtest.NewClient(c.config, path.Dialer); err != nil {
+	if _, err := speedtest.NewClient(config, path.Dialer); err != nil {
 		m.addf(name, c.keyOf(err), "%w", err)
 	}
 }

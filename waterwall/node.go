@@ -25,10 +25,13 @@ type Connector struct {
 	// MaxDatagramSize is the limit of the dialer's lines if they carry
 	// datagrams, and 0 if they are streams.
 	MaxDatagramSize int
+
+	opensSockets bool // each line is a new kernel socket
 }
 
 // A ClientLayer stands after a client. It wraps the rest of the chain, or says
-// why it cannot run over it. It is called to check a list, and for each run.
+// why it cannot run over it. It is called to check a list, and up to twice for
+// each run. Over datagrams, it takes its overhead off MaxDatagramSize.
 type ClientLayer func(next Connector) (Connector, error)
 
 // A Listener heads a server's chain of stream lines. The run closes what it opens.

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest"
-	"github.com/speedtest/speedtest/transport"
 )
 
 // shutdownGrace lets a server finish with, and report, the lines whose client
@@ -115,7 +114,8 @@ type door struct {
 type test struct {
 	name   string
 	client *client
-	dialer transport.Dialer
+	chain  chain
+	path   Connector
 }
 
 // open sets up every chain, and starts none.
@@ -139,8 +139,8 @@ func (r *run) open(chains []chain) error {
 			if c.end().node.role() == roleServer {
 				r.addStreams(c, direct, nil)
 			}
-			path, _ := c.connector(direct, &m)
-			r.tests = append(r.tests, test{c.head().name, head, path.Dialer})
+			path, _ := c.connector(Connector{Dialer: direct}, &m)
+			r.tests = append(r.tests, test{c.head().name, head, c, path})
 		}
 		if err != nil {
 			m.addf(c.head().name, "", "%w", err)
@@ -191,11 +191,29 @@ func (r *run) serve() {
 	}
 }
 
+// config fits a default UDP payload to the path MTU. To do so it waits out the
+// start delay itself, since the route may come up in that time.
+func (t test) config(ctx context.Context) speedtest.Config {
+	config := t.client.configFor(t.path)
+	end, ok := t.chain.udpConnector()
+	if !ok || !t.client.shrink {
+		return config
+	}
+	select {
+	case <-time.After(config.StartDelay):
+	case <-ctx.Done():
+		return config
+	}
+	end.MaxDatagramSize = min(end.MaxDatagramSize, onePacket(ctx, end.Dialer))
+	config.StartDelay, config.PayloadSize = 0, t.chain.payloadWithin(end)
+	return config
+}
+
 func (r *run) test(t test) {
-	config := t.client.config
+	config := t.config(r.ctx)
 	config.Logger = r.opts.Logger
 	finish := r.out.watchClient(t.name, &config)
-	client, err := speedtest.NewClient(config, t.dialer)
+	client, err := speedtest.NewClient(config, t.path.Dialer)
 	if err == nil {
 		var res *speedtest.Result
 		res, err = client.Run(r.ctx)

@@ -92,7 +92,7 @@ func newTCPConnector(s *Settings) Node {
 
 func newUDPConnector(s *Settings) Node {
 	e := readConnector(s, "udp")
-	return Connector{Dialer: e.dialer(e.socket.UDP(e.addr)), MaxDatagramSize: udp.MaxPayload}
+	return Connector{Dialer: e.dialer(e.socket.UDP(e.addr)), MaxDatagramSize: udp.MaxPayload, opensSockets: true}
 }
 
 func newTCPListener(s *Settings) Node {
