@@ -244,7 +244,7 @@ func TestProgressFollowsTheSlowerDirection(t *testing.T) {
 }
 
 func TestAStreamsSummaryGivesItsCausesOnce(t *testing.T) {
-	res := sample()
+	res := sample(1)
 	res.Settings.Mode, res.ClientCPU, res.ServerCPU, res.OneProcess = speedtest.TCP, new(1.25), new(1.26), true
 	res.Upload.Path = &stats.Path{Protocol: "tcp", Congestion: "bbr", Retransmits: 11, Segments: 8800}
 	res.Download.Path = &stats.Path{Protocol: "tcp", Congestion: "cubic"}
