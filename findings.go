@@ -114,9 +114,10 @@ func (e *endEvidence) add(s *extension.Status) {
 }
 
 // onlyOverloads reports whether all that the end did was to send more than arrived,
-// in which case more CPU would have carried no more.
+// in which case more CPU would have carried no more. Under a quota of less than a
+// core it sends in bursts, and the path idles between them.
 func (e *endEvidence) onlyOverloads() bool {
-	if e.sends == nil || e.receives != nil {
+	if e.sends == nil || e.receives != nil || e.cpuLimit > 0 && e.cpuLimit < 1000 {
 		return false
 	}
 	loss, _ := e.sends.Receiver.Loss()

@@ -54,6 +54,9 @@ func TestFindingsFollowTheirEvidence(t *testing.T) {
 		},
 		"four streams, four cores": {func(u upload) { u.Settings.Streams, u.ServerCPU, u.server.CPULimit = 4, new(0.95), 4000 }, "", ""},
 		"busy overloading a link":  {func(u upload) { u.ClientCPU, u.Upload.Receiver.Lost = new(1.0), 10 }, "", ""},
+		"bursts under a quota": {
+			func(u upload) { u.ClientCPU, u.client.CPULimit, u.Upload.Receiver.Lost = new(0.25), 250, 10 }, FindingCPUBound, "client's",
+		},
 		"one process": {
 			func(u upload) { u.OneProcess, u.ClientCPU, u.ServerCPU = true, new(1.5), new(1.5) }, FindingCPUBound, ": the process that runs both ends kept 1.50 cores busy.",
 		},

@@ -30,7 +30,7 @@ type Connector struct {
 }
 
 // A ClientLayer stands after a client. It wraps the rest of the chain, or says
-// why it cannot run over it. It is called to check a list, and up to twice for
+// why it cannot run over it. It is called to check a list, and a few times for
 // each run. Over datagrams, it takes its overhead off MaxDatagramSize.
 type ClientLayer func(next Connector) (Connector, error)
 

@@ -67,7 +67,7 @@ func TestDefaultPayloadFitsThePathMTU(t *testing.T) {
 			return Connector{Dialer: transport.UDP(addr.String()), MaxDatagramSize: limit}
 		}
 	}
-	explicit := strings.Replace(barePair, `"mode"`, `"payload-size": 3800, "mode"`, 1)
+	explicit := strings.NewReplacer(`"mode"`, `"payload-size": 3800, "mode"`).Replace
 	lo := must(netlink.LinkByName("lo"))
 	for _, c := range []struct {
 		name, host, text string
@@ -82,16 +82,17 @@ func TestDefaultPayloadFitsThePathMTU(t *testing.T) {
 		{"custom", "127.0.0.1", barePair, custom(udp.MaxPayload), 1500, 1424},
 		{"custom with a limit", "127.0.0.1", barePair, custom(1000), 1500, 952},
 		{"jumbo", "127.0.0.1", barePair, builtin, 9000, 3800},
-		{"explicit", "127.0.0.1", explicit, builtin, 1500, 3800},
+		{"explicit", "127.0.0.1", explicit(barePair), builtin, 1500, 3800},
+		{"explicit and sealed", "127.0.0.1", explicit(sealedPair), builtin, 1500, 3800},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			if err := errors.Join(netlink.LinkSetMTU(lo, c.mtu), netlink.LinkSetUp(lo)); err != nil {
 				t.Fatal(err)
 			}
 			before := fragments()
-			expectPayload(t, c.text, udpPair(t, c.host, c.connect), c.want)
-			if made := fragments() - before; (made > 0) != (c.want > c.mtu) {
-				t.Errorf("the kernel made %d fragments", made)
+			res := expectPayload(t, c.text, udpPair(t, c.host, c.connect), c.want)
+			if made := fragments() - before; (made > 0) != (c.want > c.mtu) || (made > 0) != strings.Contains(fmt.Sprint(res.Findings), "over_mtu") {
+				t.Errorf("the kernel made %d fragments, and the findings are %v", made, res.Findings)
 			}
 		})
 	}

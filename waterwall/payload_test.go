@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/transport"
@@ -15,7 +16,7 @@ import (
 const briefUDP = `SpeedTestClient "mode": "udp", "duration-ms": 50, "start-delay-ms": 0, "direction": "both", "verify-payload": true`
 
 // expectPayload runs a list, and checks the payload that its client used.
-func expectPayload(t *testing.T, text string, types Types, want int) {
+func expectPayload(t *testing.T, text string, types Types, want int) *speedtest.Result {
 	t.Helper()
 	results, err := mustParse(t, text, types).Run(t.Context(), Options{})
 	if err != nil {
@@ -24,6 +25,7 @@ func expectPayload(t *testing.T, text string, types Types, want int) {
 	if got := results["n0"].Settings.PayloadSize; got != want {
 		t.Errorf("the payload is %d bytes, want %d", got, want)
 	}
+	return results["n0"]
 }
 
 // udpPair returns the types Out and In. Out is what connect makes of In's address.

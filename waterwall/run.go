@@ -204,8 +204,8 @@ func (t test) config(ctx context.Context) speedtest.Config {
 	case <-ctx.Done():
 		return config
 	}
-	end.MaxDatagramSize = min(end.MaxDatagramSize, onePacket(ctx, end.Dialer))
-	config.StartDelay, config.PayloadSize = 0, t.chain.payloadWithin(end)
+	fits, _ := t.chain.fitting(ctx, end)
+	config.StartDelay, config.PayloadSize = 0, min(fits, defaultUDPPayload)
 	return config
 }
 
@@ -217,6 +217,7 @@ func (r *run) test(t test) {
 	if err == nil {
 		var res *speedtest.Result
 		res, err = client.Run(r.ctx)
+		t.chain.explainFragments(r.ctx, res)
 		finish(res)
 		r.mu.Lock()
 		r.results[t.name] = res
