@@ -49,8 +49,8 @@ func TestDatagramsVerifyWhereverTheirBodiesComeFrom(t *testing.T) {
 		out := newBatcher(link, p, group, frame.Random, frame.Upload, purse)
 		h := p.header(frame.Data, frame.Upload)
 		h.Length = p.PayloadSize
-		for i, seconds := range []time.Duration{1, 1, 1, 2, 2, 1, 10, 1} {
-			if err := out.write(&h, 3+i, seconds*time.Second); err != nil {
+		for i, seconds := range []int{1, 1, 1, 2, 2, 1, 10, 1} {
+			if err := out.write(&h, 3+i, time.Duration(seconds)*time.Second); err != nil {
 				t.Fatal(err)
 			}
 			if i == 0 {
