@@ -22,6 +22,10 @@ const (
 	// maxBacklog is the number of events waiting for OnProbe at which slots are
 	// skipped, so that a slow consumer costs probes and not memory or accuracy.
 	maxBacklog = 1 << 14
+	// After Hurry, the last probes get the wait that the meter gives one that was
+	// overtaken: this many of the longest round trips, and this time at least.
+	hurriedTrips = 3
+	hurriedWait  = time.Second
 )
 
 // Config describes a run.
@@ -55,6 +59,8 @@ type Prober struct {
 	start    time.Time
 	slots    int64 // in the whole run
 	nextSlot int64
+	lastSent time.Time
+	hurried  bool
 	stopped  bool // no more probes will be sent
 	finished bool // no more replies will be counted
 	sendErr  error
@@ -98,7 +104,7 @@ func (p *Prober) Run(ctx context.Context, send func(sequence uint64) error) erro
 
 	p.mu.Lock()
 	p.stop(time.Now())
-	p.finished = true
+	p.finished = !p.hurried || p.config.OnProbe != nil
 	events := p.events
 	p.mu.Unlock()
 	sleeper.Wake()
@@ -127,7 +133,7 @@ func (p *Prober) supervise(ctx context.Context) error {
 		if !p.start.IsZero() && p.slotAt(now) >= p.slots { // the sender is blocked
 			p.stop(now)
 		}
-		p.meter.Expire(now)
+		p.expire(now)
 		events, p.events = p.events, events[:0]
 		over, err := p.stopped && p.meter.InFlight() == 0, p.sendErr
 		p.mu.Unlock()
@@ -136,6 +142,16 @@ func (p *Prober) supervise(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+// expire gives up the probes that are overdue.
+func (p *Prober) expire(now time.Time) {
+	if waited := now.Sub(p.lastSent); p.hurried && p.stopped && waited >= hurriedWait {
+		if rtt := p.meter.Summary().RTT; rtt != nil && waited >= hurriedTrips*rtt.Max {
+			now = now.Add(time.Hour) // beyond any wait of the meter's
+		}
+	}
+	p.meter.Expire(now)
 }
 
 func (p *Prober) deliver(events []stats.Probe) {
@@ -193,7 +209,7 @@ func (p *Prober) claimSlot(now time.Time) (sequence uint64, ok bool) {
 	}
 	p.meter.Miss(slot - p.nextSlot)
 	if ok = len(p.events) < maxBacklog; ok {
-		sequence = p.meter.Send(p.due(), now)
+		sequence, p.lastSent = p.meter.Send(p.due(), now), now
 	} else {
 		p.meter.Miss(1)
 	}
@@ -228,9 +244,18 @@ func (p *Prober) Stop() {
 	p.stop(time.Now())
 }
 
+// Hurry says that the caller's traffic is in no queue ahead of the last probes. If
+// any probe has been answered, Run then waits no longer for those than for one that
+// was overtaken. Unless OnProbe is set, later replies still take their loss back.
+func (p *Prober) Hurry() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.hurried = true
+}
+
 // Receive takes a reply, and never blocks on OnProbe. It returns false, having
 // counted a stray, if no such probe was sent. Once Run has returned, replies
-// change nothing, so the summary agrees with the events.
+// change nothing, so the summary agrees with the events; but see [Prober.Hurry].
 func (p *Prober) Receive(reply Reply) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()

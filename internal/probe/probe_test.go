@@ -77,6 +77,40 @@ func TestRunWaitsOnlyAsLongAsItMust(t *testing.T) {
 	}
 }
 
+func TestHurryShortensOnlyTheWaitThatNoRoundTripExplains(t *testing.T) {
+	lastTakes := func(usual, last time.Duration) func(uint64) time.Duration {
+		return func(sequence uint64) time.Duration {
+			if sequence == 9 {
+				return last
+			}
+			return usual
+		}
+	}
+	for name, c := range map[string]struct {
+		delay           func(uint64) time.Duration
+		took            time.Duration
+		lost, lostAtEnd int64
+	}{
+		"the last lost":       {lastTakes(5*ms, -1), 1900 * ms, 1, 1},
+		"the last late":       {lastTakes(5*ms, 4*time.Second), 1900 * ms, 1, 0},
+		"lost on a slow path": {lastTakes(time.Second, -1), 3900 * ms, 1, 1},
+		"a slow steady path":  {after(3 * time.Second), 3900 * ms, 0, 0},
+		"none answered":       {after(-1), 5900 * ms, 10, 10},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				p := New(Config{Interval: 100 * ms, Duration: 950 * ms})
+				p.Hurry()
+				run(t.Context(), t, p, echo(p, c.delay), nil, c.took, [5]int64{10, 10 - c.lost, c.lost, 0, 0})
+				time.Sleep(time.Minute)
+				if lost := p.Summary().Lost; lost != c.lostAtEnd {
+					t.Errorf("%d lost in the end, want %d", lost, c.lostAtEnd)
+				}
+			})
+		})
+	}
+}
+
 func TestSlowSendSkipsSlots(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := New(Config{Interval: 10 * ms, Duration: 100 * ms})
