@@ -56,7 +56,8 @@ func Ping(ctx context.Context, config PingConfig, dialer transport.Dialer) (stat
 		return stats.Latency{}, publicError(err)
 	}
 	began := time.Now()
-	prober, err := line.probe(engine.Idle, probe.Config{Interval: cmp.Or(config.Interval, time.Second), Duration: config.Duration, OnProbe: config.OnProbe})
+	prober := line.prepare(engine.Idle, probe.Config{Interval: cmp.Or(config.Interval, time.Second), Duration: config.Duration, OnProbe: config.OnProbe})
+	err = line.run(engine.Idle)
 	if summary := prober.Summary(); err == nil && summary.Received == 0 {
 		err = fmt.Errorf("%w from %s in reply to %d probes in %v",
 			ErrNoData, cmp.Or(s.peer(), "the server"), summary.Sent, time.Since(began).Round(time.Millisecond))
@@ -73,15 +74,20 @@ type probeLine struct {
 	probers [engine.Loaded + 1]*probe.Prober
 	// alive ends when the line does, with its failure as the cause.
 	alive context.Context
+	// lossy is set on a datagram line. On a stream, a missing reply is only late.
+	lossy bool
+	// timeout is [Config.Timeout]. It bounds the handshake and the last report, each
+	// by itself. Between them, the waits for replies and the load have their own limits.
+	timeout time.Duration
 }
 
 func openProbeLine(ctx context.Context, s *session, length int) (*probeLine, error) {
-	l := new(probeLine)
-	var env engine.Env
-	if s.config.Timeout != 0 {
-		env.Deadline = time.Now().Add(idleTime + s.config.Timeout)
-	}
-	err := l.line.open(ctx, s, env, func(link *engine.Link) (engine.Params, error) {
+	l := &probeLine{timeout: s.config.Timeout}
+	opening, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer l.limit("before the test began", cancel)()
+	err := l.line.open(opening, s, engine.Env{}, func(link *engine.Link) (engine.Params, error) {
+		l.lossy = link.MaxDatagram > 0
 		p := engine.Params{
 			Flags: frame.Extended | frame.Upload | frame.TCPMode, Streams: 1, PayloadSize: length - frame.HeaderSize,
 			Options: extension.Options{Probe: true, Duration: s.config.Duration, Interval: time.Second, DSCP: s.config.DSCP},
@@ -107,6 +113,16 @@ func openProbeLine(ctx context.Context, s *session, length int) (*probeLine, err
 	return l, nil
 }
 
+// limit calls fail if the timeout passes before stop is called.
+func (l *probeLine) limit(position string, fail func(error)) (stop func() bool) {
+	if l.timeout == 0 {
+		return func() bool { return false }
+	}
+	return time.AfterFunc(l.timeout, func() {
+		fail(engine.Fail(extension.TimedOut, "timed out %s: the timeout that was set has passed", position))
+	}).Stop
+}
+
 func (l *probeLine) prepare(round engine.Round, config probe.Config) *probe.Prober {
 	l.probers[round] = l.line.endpoint.NewProber(round, config)
 	return l.probers[round]
@@ -116,13 +132,27 @@ func (l *probeLine) run(round engine.Round) error {
 	return l.line.endpoint.Probe(l.alive, round, l.probers[round])
 }
 
-func (l *probeLine) probe(round engine.Round, config probe.Config) (*probe.Prober, error) {
-	return l.prepare(round, config), l.run(round)
+// probeIdle runs the round before a load. A straggler does not hold the load up,
+// and is still counted when it comes.
+func (l *probeLine) probeIdle(config probe.Config) (*probe.Prober, error) {
+	prober := l.prepare(engine.Idle, config)
+	prober.Hurry()
+	return prober, l.run(engine.Idle)
+}
+
+// stopLoaded ends the loaded round when the load has ended. The streams' last
+// frames have crossed the path by then, so the queue that they built is gone.
+func (l *probeLine) stopLoaded() {
+	if l.lossy {
+		l.probers[engine.Loaded].Hurry()
+	}
+	l.probers[engine.Loaded].Stop()
 }
 
 // close ends the line, and returns failure or else the line's own. The server's
 // last report tells which way each lost probe was going.
 func (l *probeLine) close(failure error) error {
+	defer l.limit("before the last report", l.line.endpoint.Fail)()
 	if failure != nil {
 		l.line.endpoint.Fail(failure)
 	} else {
@@ -137,4 +167,8 @@ func (l *probeLine) close(failure error) error {
 		}
 	}
 	return l.line.err
+}
+
+func (l *probeLine) probe(round engine.Round, config probe.Config) (*probe.Prober, error) {
+	return l.prepare(round, config), l.run(round)
 }
