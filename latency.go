@@ -49,7 +49,7 @@ func (l *latencyRun) measure(ctx context.Context, load func() (ok bool)) (err er
 	if l.line, err = openProbeLine(ctx, l.session, engine.MinProbeSize); err != nil {
 		return err
 	}
-	l.idle, err = l.line.probe(engine.Idle, probe.Config{Interval: probeInterval, Duration: idleTime})
+	l.idle, err = l.line.probeIdle(probe.Config{Interval: probeInterval, Duration: idleTime})
 	if err == nil && l.idle.Summary().Received == 0 {
 		err = fmt.Errorf("%w in reply to %v of probes", ErrNoData, idleTime)
 	}
@@ -78,7 +78,7 @@ func (l *latencyRun) loadStarted() {
 		l.loaded = l.line.prepare(engine.Loaded, probe.Config{Interval: probeInterval, Duration: l.config.Duration, OnProbe: l.record})
 		l.probing.Go(func() {
 			<-l.loadEnded
-			l.loaded.Stop()
+			l.line.stopLoaded()
 		})
 		l.loadedErr = l.line.run(engine.Loaded)
 	})
