@@ -168,7 +168,3 @@ func (l *probeLine) close(failure error) error {
 	}
 	return l.line.err
 }
-
-func (l *probeLine) probe(round engine.Round, config probe.Config) (*probe.Prober, error) {
-	return l.prepare(round, config), l.run(round)
-}
