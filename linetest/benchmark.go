@@ -3,6 +3,7 @@ package linetest
 import (
 	"cmp"
 	"errors"
+	"runtime"
 	"testing"
 	"time"
 
@@ -20,89 +21,120 @@ const (
 // Benchmark moves exactly b.N payloads in each direction tested, dealt over the
 // streams. Call it once, in place of a loop; it resets and stops b's timer.
 //
-// It reports the receiver's figures: ns/op for each payload that arrived, MB/s
-// over both directions, and in UDP mode %lost. Allocations are the whole
-// process's from the first payload on. The test itself makes none per payload, and
-// a few hundred in all for each stream.
+// It reports the receiver's figures. An op is a payload that arrived, in each
+// direction: ns/op, B/op and allocs/op are all for one of those, so a tunnel gains
+// nothing by dropping. MB/s is over both directions, and UDP mode adds %lost.
+// Allocations are the whole process's from the first payload on. The test itself
+// makes none per payload, and a few hundred in all for each stream.
 //
 // The config's Duration, Bytes and Warmup are ignored. Rate defaults to unlimited
 // in either mode, and PayloadSize to 32 KiB, or what fits a datagram of 1,200
 // bytes. A failed test or a stall of 5 s fails the benchmark.
 func Benchmark(b *testing.B, d transport.Dialer, config speedtest.Config) *speedtest.Result {
 	b.Helper()
-	res := transfer(b, d, config)
-	b.ReportAllocs()
-	arrived := deliveryOf(res)
-	if arrived.timed() {
-		b.ReportMetric(float64(arrived.elapsed)*float64(arrived.flows)/float64(arrived.packets), "ns/op")
-		b.ReportMetric(arrived.megabytesPerSecond(), "MB/s")
-	}
-	if res.Settings.Mode == speedtest.UDP {
-		b.ReportMetric(100*(1-float64(arrived.packets)/float64(b.N)/float64(arrived.flows)), "%lost")
-	}
+	watch := newStopwatch(b)
+	res := watch.transfer(d, unlimited(config), b.N)
+	var arrived delivery
+	arrived.add(res, b.N)
+	watch.report(arrived)
 	return res
 }
 
-// Overhead is [Benchmark] of tunnelled, after the same traffic over direct. It
-// also reports direct-MB/s, and x-direct, the tunnel's rate as a share of that.
-// If the two differ in their default payload, set [speedtest.Config.PayloadSize].
-func Overhead(b *testing.B, direct, tunnelled transport.Dialer, config speedtest.Config) {
-	b.Helper()
-	without := transfer(b, direct, config)
-	with := Benchmark(b, tunnelled, config)
-	if one, other := without.Settings.PayloadSize, with.Settings.PayloadSize; one != other {
-		b.Fatalf("linetest: payloads were %d bytes direct and %d tunnelled; set PayloadSize to compare like with like", one, other)
-	}
-	if base, tunnel := deliveryOf(without), deliveryOf(with); base.timed() && tunnel.timed() {
-		b.ReportMetric(base.megabytesPerSecond(), "direct-MB/s")
-		b.ReportMetric(tunnel.megabytesPerSecond()/base.megabytesPerSecond(), "x-direct")
-	}
-}
-
-// transfer moves b.N payloads, with b's timer running only for that.
-func transfer(b *testing.B, d transport.Dialer, config speedtest.Config) *speedtest.Result {
-	b.Helper()
-	b.StopTimer()
+// unlimited returns config as a benchmark runs it, but for its length.
+func unlimited(config speedtest.Config) speedtest.Config {
 	config.Duration, config.Warmup = 0, 0
 	config.Bytes = 1 // until the payload size is known
 	config.Rate = cmp.Or(config.Rate, speedtest.Unlimited)
+	return config
+}
+
+// transfer moves n payloads, and calls start just before the first.
+func transfer(b *testing.B, d transport.Dialer, config speedtest.Config, n int, start func()) *speedtest.Result {
+	b.Helper()
 	onStart := config.OnStart
 	config.OnStart = func() {
 		if onStart != nil {
 			onStart()
 		}
-		b.ResetTimer()
-		b.StartTimer()
+		start()
 	}
-	res, err := run(b.Context(), d, config, defaultPatience, func(c *speedtest.Config, datagramPayload int) {
-		c.PayloadSize = cmp.Or(c.PayloadSize, datagramPayload, streamPayload)
-		c.Bytes = int64(b.N) * int64(c.PayloadSize)
+	res, err := run(b.Context(), d, config, defaultPatience, func(c *speedtest.Config, first transport.Line) {
+		c.PayloadSize = cmp.Or(c.PayloadSize, datagramPayload(first), streamPayload)
+		c.Bytes = int64(n) * int64(c.PayloadSize)
 	})
-	b.StopTimer()
-	unlucky := errors.Is(err, speedtest.ErrNoData) && b.N < fewPayloads && res.Settings.Mode == speedtest.UDP
+	unlucky := errors.Is(err, speedtest.ErrNoData) && n < fewPayloads && res.Settings.Mode == speedtest.UDP
 	if err != nil && !unlucky {
 		b.Fatalf("linetest: %v%s", err, progress(res))
 	}
 	return res
 }
 
-// A delivery is what arrived, over all directions.
-type delivery struct {
-	bytes, packets int64
-	elapsed        time.Duration
-	flows          int
+// A stopwatch runs a benchmark's timer during transfers. It counts allocations too,
+// since package testing can divide them only by the payloads that were sent.
+type stopwatch struct {
+	b                  *testing.B
+	allocations, bytes uint64
 }
 
-func deliveryOf(res *speedtest.Result) (d delivery) {
+func newStopwatch(b *testing.B) *stopwatch {
+	b.StopTimer()
+	b.ResetTimer()
+	b.ReportAllocs()
+	return &stopwatch{b: b}
+}
+
+func (w *stopwatch) transfer(d transport.Dialer, config speedtest.Config, n int) *speedtest.Result {
+	w.b.Helper()
+	var before, after runtime.MemStats
+	res := transfer(w.b, d, config, n, func() {
+		runtime.ReadMemStats(&before)
+		w.b.StartTimer()
+	})
+	w.b.StopTimer()
+	runtime.ReadMemStats(&after)
+	w.allocations += after.Mallocs - before.Mallocs
+	w.bytes += after.TotalAlloc - before.TotalAlloc
+	return res
+}
+
+// report gives the figures of the transfers, which together delivered d.
+func (w *stopwatch) report(d delivery) {
+	if d.timed() {
+		w.b.ReportMetric(float64(d.elapsed)/d.ops, "ns/op")
+		w.b.ReportMetric(float64(w.allocations)/d.ops, "allocs/op")
+		w.b.ReportMetric(float64(w.bytes)/d.ops, "B/op")
+		w.b.ReportMetric(d.megabytesPerSecond(), "MB/s")
+	}
+	if d.lossy {
+		w.b.ReportMetric(100*(1-d.ops/d.sent), "%lost")
+	}
+}
+
+// A delivery is what some transfers delivered.
+type delivery struct {
+	// sent and ops are the payloads that left and that arrived, in the mean direction.
+	sent, ops float64
+	bytes     int64
+	elapsed   time.Duration
+	lossy     bool
+}
+
+// add counts a transfer of n payloads.
+func (d *delivery) add(res *speedtest.Result, n int) {
+	var packets, flows int64
+	var longest time.Duration
 	for _, flow := range res.Flows {
 		d.bytes += flow.Receiver.Bytes
-		d.packets += flow.Receiver.Packets
-		d.elapsed = max(d.elapsed, flow.Elapsed)
-		d.flows++
+		packets += flow.Receiver.Packets
+		longest = max(longest, flow.Elapsed)
+		flows++
 	}
-	return d
+	d.sent += float64(n)
+	d.ops += float64(packets) / float64(flows)
+	d.elapsed += longest
+	d.lossy = res.Settings.Mode == speedtest.UDP
 }
 
-func (d delivery) timed() bool { return d.packets > 0 && d.elapsed > 0 }
+func (d *delivery) timed() bool { return d.ops > 0 && d.elapsed > 0 }
 
-func (d delivery) megabytesPerSecond() float64 { return float64(d.bytes) / 1e6 / d.elapsed.Seconds() }
+func (d *delivery) megabytesPerSecond() float64 { return float64(d.bytes) / 1e6 / d.elapsed.Seconds() }

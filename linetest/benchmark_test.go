@@ -114,6 +114,26 @@ func TestBenchmarkAllocationsAreTheTunnels(t *testing.T) {
 	}
 }
 
+func TestALossyBenchmarkHasOneDenominator(t *testing.T) {
+	// Each write allocates once, and one payload in four arrives.
+	got := measure(t, 100_000, func(b *testing.B) {
+		Benchmark(b, Pairs(b, broken(b, pipe, func(h *hooked, _ func() (int, error)) {
+			h.write = func(p []byte) (int, error) {
+				garbage.Store(new([64]byte))
+				var header frame.Header
+				if header.Decode(p) == nil && header.Type == frame.Data && header.Sequence%4 != 0 {
+					return len(p), nil
+				}
+				return h.line.Write(p)
+			}
+		})), speedtest.Config{PayloadSize: 100, Mode: speedtest.UDP})
+	})
+	wantMetric(t, got, "%lost", 75)
+	if extra := got.AllocedBytesPerOp() - 4*64; got.AllocsPerOp() != 4 || extra < 0 || extra > 32 {
+		t.Errorf("4 allocations of 64 bytes for each payload that arrives show as %s", got.MemString())
+	}
+}
+
 func TestBenchmarksFailABrokenTunnel(t *testing.T) {
 	blackHole := netsim.Link{MTU: 1000, MTUPolicy: netsim.MTUSilent}
 	for name, f := range map[string]func(*testing.B){
@@ -121,8 +141,8 @@ func TestBenchmarksFailABrokenTunnel(t *testing.T) {
 			Benchmark(b, Pairs(b, broken(b, pipe, flipsBit(10_000))), speedtest.Config{Verify: true})
 		},
 		"delivers nothing": func(b *testing.B) { Benchmark(b, Pairs(b, datagrams(blackHole)), speedtest.Config{}) },
-		"unlike payloads": func(b *testing.B) {
-			Overhead(b, Pairs(b, pipe), Pairs(b, datagrams(netsim.Link{})), speedtest.Config{})
+		"a tunnel that delivers nothing": func(b *testing.B) {
+			Overhead(b, Pairs(b, pipe), Pairs(b, datagrams(blackHole)), speedtest.Config{})
 		},
 		"cannot dial": func(b *testing.B) {
 			BenchmarkDial(b, transport.DialerFunc(func(context.Context) (transport.Line, error) { return nil, context.Canceled }))
@@ -132,17 +152,6 @@ func TestBenchmarksFailABrokenTunnel(t *testing.T) {
 			t.Errorf("%s: it passed with %v", name, got)
 		}
 	}
-}
-
-func TestOverheadIsTheRatioOfDeliveredRates(t *testing.T) {
-	got := measure(t, 20, func(b *testing.B) {
-		Overhead(b, Pairs(b, pipe), Pairs(b, streams(slowLink)), speedtest.Config{})
-	})
-	// The link's 12.5 MB/s caps the tunnel, on any machine.
-	if rate := got.Extra["MB/s"]; rate <= 0 || rate > 12.5*1.1 || got.Extra["direct-MB/s"] == rate {
-		t.Errorf("the figures are %v", got.Extra)
-	}
-	wantMetric(t, got, "x-direct", got.Extra["MB/s"]/got.Extra["direct-MB/s"])
 }
 
 func TestBenchmarkDialReportsItsParts(t *testing.T) {

@@ -3,36 +3,49 @@ package linetest
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/internal/lineconn"
+	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/transport"
 )
 
 const (
 	// checkStreams run at once, to expose state that a tunnel's lines share.
 	checkStreams  = 4
-	checkDuration = 200 * time.Millisecond
-	// checkBytes gives each stream several times the usual multiplexer's window.
-	checkBytes = 4 << 20
+	checkDuration = 500 * time.Millisecond
+	// streamBytes is twice the largest send buffer that Linux gives a socket by
+	// default, so that a relay whose reader holds back must block.
+	streamBytes = 8 << 20
+	// fillTime lets a busy machine fill such buffers. On any other, the bytes run
+	// out long before.
+	fillTime = 3 * time.Second
 	// boundedBytes is for a test whose figures matter. It still needs a limit,
 	// since virtual time stands still on a line with no delay.
 	boundedBytes = 256 << 20
-	// checkTimeout ends a trickle, which is no stall.
-	checkTimeout = time.Minute
+	// checkTimeout ends a trickle, which is no stall. It lets a tunnel of 600 kbit/s
+	// drain the 17 MB that the kernel's buffers take from four streams.
+	checkTimeout = 4 * time.Minute
+	// defaultMaxLoss allows for a busy machine. A relay that is kept waiting for a
+	// tenth of a second drops nearly this much of a default test.
+	defaultMaxLoss = 0.2
 )
 
 // Options adjust a [Check]. The zero value suits most tunnels.
 type Options struct {
 	// Config describes the traffic, with other defaults than a client's: both
 	// directions on 4 streams, in datagrams of at most 1,200 bytes. With neither
-	// Duration nor Bytes, it sends for 200 ms or 4 MiB each way, or 256 MiB under
-	// a bound on rate or latency. Verify is always on.
+	// Duration nor Bytes, each stream sends 8 MiB each way, or all send 256 MiB under
+	// a bound on rate or latency. They stop after 500 ms, or 3 s on a stream socket
+	// that is held as [Check] describes. Verify is always on, and so is Incompressible
+	// unless Plain is.
 	Config speedtest.Config
 	// Bounds are what the result must meet. MaxP99 turns [speedtest.Config.Latency]
-	// on. Without MaxLoss, a datagram line may lose all but one packet.
+	// on. Without MaxLoss, a datagram line may lose 20% in each direction.
 	Bounds speedtest.Bounds
 	// Patience is how long a dial may take, or no data may arrive, before the test
 	// fails. It defaults to 5 s.
@@ -42,6 +55,10 @@ type Options struct {
 // Check sends verified traffic over d's lines, and returns the result. It ends
 // the test as failed if a byte is damaged, a stream is cut short, the tunnel stalls
 // or a bound is missed. It works inside [testing/synctest].
+//
+// To expose shared buffers, each stream line leaves its download unread for
+// 400 ms or more, so the result's rates say little. Setting Duration, Bytes, Rate,
+// Latency, MinRate or MaxP99 turns that off.
 func Check(tb testing.TB, d transport.Dialer, options Options) *speedtest.Result {
 	tb.Helper()
 	res, err := check(tb.Context(), d, options)
@@ -52,21 +69,60 @@ func Check(tb testing.TB, d transport.Dialer, options Options) *speedtest.Result
 }
 
 func check(ctx context.Context, d transport.Dialer, o Options) (*speedtest.Result, error) {
-	if o.Patience < 0 {
-		return nil, &speedtest.ConfigError{Field: "Patience", Problem: fmt.Sprintf("%v is negative", o.Patience)}
-	}
-	res, err := run(ctx, d, o.config(), cmp.Or(o.Patience, defaultPatience), func(c *speedtest.Config, datagramPayload int) {
-		c.PayloadSize = cmp.Or(c.PayloadSize, datagramPayload)
-	})
+	res, datagrams, err := o.send(ctx, d)
 	if err != nil {
 		return res, err
 	}
-	return res, res.Check(o.Bounds)
+	err = res.Check(o.Bounds)
+	if datagrams && o.Bounds.MaxLoss == nil {
+		if lost := res.Check(speedtest.Bounds{MaxLoss: new(defaultMaxLoss)}); lost != nil {
+			err = errors.Join(err, fmt.Errorf("%w; Bounds.MaxLoss replaces that default", lost))
+		}
+	}
+	return res, err
+}
+
+// send runs the test, and reports whether d's lines carry datagrams.
+func (o *Options) send(ctx context.Context, d transport.Dialer) (res *speedtest.Result, datagrams bool, err error) {
+	if o.Patience < 0 {
+		return nil, false, &speedtest.ConfigError{Field: "Patience", Problem: fmt.Sprintf("%v is negative", o.Patience)}
+	}
+	config, patience := o.config(), cmp.Or(o.Patience, defaultPatience)
+	if o.holds() {
+		d = wrapLines(d, lineconn.IsPrivate(d), func(line transport.Line) transport.Line {
+			return holdBack(line, min(o.duration(line)*4/5, patience/2)) // while data still flows
+		})
+	}
+	res, err = run(ctx, d, config, patience, func(c *speedtest.Config, first transport.Line) {
+		c.PayloadSize, datagrams = cmp.Or(c.PayloadSize, datagramPayload(first)), lineconn.IsDatagram(first)
+		if o.holds() {
+			c.Duration = o.duration(first)
+		}
+	})
+	return res, datagrams, err
+}
+
+// holds reports whether stream lines are to be [heldLine] values. That would spoil
+// the figures of a caller who has shown an interest in rate or latency.
+func (o *Options) holds() bool {
+	c := &o.Config
+	return c.Mode != speedtest.UDP && c.Duration == 0 && c.Bytes == 0 && c.Rate == 0 &&
+		!c.Latency && o.Bounds.MaxP99 == 0 && o.Bounds.MinRate == 0
+}
+
+// duration returns the longest that a test which holds sends on such a line.
+func (o *Options) duration(line transport.Line) time.Duration {
+	if sock.Find(line) == nil || lineconn.IsDatagram(line) || o.Config.Plain || o.Config.Timeout != 0 {
+		return checkDuration
+	}
+	return fillTime
 }
 
 func (o *Options) config() speedtest.Config {
 	c := o.Config
 	c.Verify = true
+	// Bytes that never repeat show whose they are, wherever they turn up.
+	c.Incompressible = c.Incompressible || !c.Plain
 	c.Latency = c.Latency || o.Bounds.MaxP99 != 0
 	c.Direction = cmp.Or(c.Direction, speedtest.Bidirectional)
 	c.Streams = cmp.Or(c.Streams, checkStreams)
@@ -79,7 +135,7 @@ func (o *Options) config() speedtest.Config {
 	case c.Latency || o.Bounds.MinRate != 0:
 		c.Bytes = boundedBytes
 	default:
-		c.Bytes = checkBytes
+		c.Bytes = min(int64(c.Streams)*streamBytes, boundedBytes)
 	}
 	return c
 }

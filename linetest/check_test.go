@@ -3,13 +3,16 @@ package linetest
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"net"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/netsim"
+	"github.com/speedtest/speedtest/stats"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -188,6 +191,89 @@ func TestCheckNamesABadOption(t *testing.T) {
 func TestAFailureSaysWhichDirectionAFindingConcerns(t *testing.T) {
 	res := &speedtest.Result{Findings: []speedtest.Finding{{Direction: speedtest.Upload, Message: "One."}, {Message: "Two."}}}
 	if got, want := progress(res), "\nupload: One.\nnote: Two."; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+// losesData drops a share of the DATA datagrams, and nothing else.
+func losesData(share float64, seed uint64) netsim.Link {
+	link, luck := slowLink, rand.New(rand.NewPCG(seed, 0))
+	link.Script = func(d netsim.Datagram) netsim.Fault {
+		var h frame.Header
+		return netsim.Fault{Drop: h.Decode(d.Data) == nil && h.Type == frame.Data && luck.Float64() < share}
+	}
+	return link
+}
+
+func TestCheckBoundsDatagramLossByDefault(t *testing.T) {
+	for _, c := range []struct {
+		loss   float64
+		bounds speedtest.Bounds
+		want   []string // or nil, to pass
+	}{
+		{0.05, speedtest.Bounds{}, nil},
+		{0.3, speedtest.Bounds{}, []string{"above the maximum loss of 20%", "Bounds.MaxLoss"}},
+		{0.9, speedtest.Bounds{}, []string{"above the maximum loss of 20%"}},
+		{0.9, speedtest.Bounds{MinRate: 1}, []string{"above the maximum loss of 20%"}},
+		{0.9, speedtest.Bounds{MaxLoss: new(0.95)}, nil},
+	} {
+		for seed := range uint64(3) {
+			synctest.Test(t, func(t *testing.T) {
+				d := Pairs(t, datagrams(losesData(c.loss, seed)))
+				got := failureOf(t, func(tb testing.TB) { Check(tb, d, Options{Bounds: c.bounds}) })
+				if wantText(t, got, c.want...); c.want == nil && got != "" {
+					t.Errorf("at a loss of %v: %s", c.loss, got)
+				}
+			})
+		}
+	}
+}
+
+func TestLostProbesAreNoStall(t *testing.T) {
+	lossy := slowLink
+	lossy.Loss = 0.05
+	for seed := range uint64(100) {
+		synctest.Test(t, func(t *testing.T) {
+			path, _ := netsim.New(netsim.Config{Up: lossy, Down: lossy, Seed: seed})
+			Check(t, Pairs(t, func() (client, server transport.Line, err error) {
+				client, server = path.DatagramPipe()
+				return client, server, nil
+			}), Options{Config: speedtest.Config{Streams: 1, Rate: 2 * speedtest.MbitPerSecond}, Bounds: speedtest.Bounds{MaxP99: time.Second}})
+		})
+	}
+}
+
+func TestPatienceCoversOnlyTheLoad(t *testing.T) {
+	// The idle second, and the wait for the last reply of each round, are all longer.
+	const patience = 300 * time.Millisecond
+	link := slowLink
+	link.Script = func(d netsim.Datagram) netsim.Fault {
+		var h frame.Header
+		return netsim.Fault{Drop: h.Decode(d.Data) == nil && h.Type == frame.Probe && h.Sequence >= 10}
+	}
+	synctest.Test(t, func(t *testing.T) {
+		Check(t, Pairs(t, datagrams(link)), Options{Bounds: speedtest.Bounds{MaxP99: time.Second}, Patience: patience})
+	})
+}
+
+func TestOneStalledStreamFailsBesideLiveProbes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		opened := 0
+		d := Pairs(t, broken(t, streams(slowLink), func(h *hooked, hang func() (int, error)) {
+			if opened++; opened == 3 {
+				h.after(100_000, func([]byte) (int, error) { return hang() })
+			}
+		}))
+		wantText(t, failureOf(t, func(tb testing.TB) { Check(tb, d, Options{Bounds: speedtest.Bounds{MaxP99: time.Second}}) }), "the tunnel stalled")
+	})
+}
+
+func TestAFailureNeverSaysThatMoreArrivedThanWasSent(t *testing.T) {
+	res := &speedtest.Result{Download: &speedtest.Flow{
+		Sender:   stats.Sent{Source: stats.Peer},
+		Receiver: stats.Received{Source: stats.Local, Bytes: 262144},
+	}}
+	if got, want := progress(res), "\ndownload: 262144 bytes known to have arrived"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -120,7 +120,8 @@ func speedTest(tr *trial) error {
 		config.Bytes, config.Interval = 64<<10, 10*time.Millisecond
 	}
 	// Each interval asks a PathReporter for its figures, beside Read and Write.
-	_, err = check(context.Background(), transport.Single(client.line), Options{Config: config})
+	// No bound applies, since the contract allows any loss.
+	_, _, err = (&Options{Config: config}).send(context.Background(), transport.Single(client.line))
 	return err
 }
 

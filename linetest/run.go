@@ -6,12 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/speedtest/speedtest"
-	"github.com/speedtest/speedtest/frame"
-	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/stats"
 	"github.com/speedtest/speedtest/transport"
 )
@@ -25,34 +22,31 @@ const (
 )
 
 // run runs a test, and stops it once no data has arrived for patience. First fit
-// completes the config, given the payload that suits the dialer's datagrams, or 0
-// if its lines are streams. The Result is nil if no test began.
+// completes the config, given the first line. The Result is nil if no test began.
 func run(ctx context.Context, d transport.Dialer, config speedtest.Config, patience time.Duration,
-	fit func(config *speedtest.Config, datagramPayload int),
+	fit func(config *speedtest.Config, first transport.Line),
 ) (*speedtest.Result, error) {
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, patience)
-	// A bad setting is refused before anything is dialled.
-	if _, err := speedtest.NewClient(config, d); err != nil {
-		return nil, err
-	}
 	lifetime, release := context.WithCancel(ctx)
 	defer release()
-	if config.Direction != speedtest.Download {
-		lifetime = lineconn.WithCongestion(lifetime, d, config.Congestion)
-	}
-	first, err := within(config.ConnectTimeout, func() (transport.Line, error) { return dialOwned(lifetime, d) })
+	primed, err := prime(lifetime, d, config, patience)
 	if err != nil {
-		return nil, fmt.Errorf("dial: %w", err)
+		return nil, err
 	}
-	primed := &primedDialer{Dialer: d, first: first}
 	defer primed.discard()
-	fit(&config, datagramPayload(first))
+	fit(&config, primed.first)
 
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	stalled := fmt.Errorf("the tunnel stalled: no data arrived for %v", patience)
-	// Until the start there are the handshakes, and any idle latency probes.
-	watchdog := time.AfterFunc(config.StartDelay+2*config.ConnectTimeout+patience, func() { stop(stalled) })
+	watchdog := time.AfterFunc(patience, func() {
+		// The first line is that of the probes, if there are any. No data is due
+		// while it alone waits for its last replies.
+		if !config.Latency || primed.laterLines.Load() > 0 {
+			stop(stalled)
+		}
+	})
+	watchdog.Stop() // until the start: handshakes and idle probes have their own limits
 	defer watchdog.Stop()
 	client, err := speedtest.NewClient(watched(config, watchdog, patience), primed)
 	if err != nil {
@@ -105,69 +99,6 @@ func within[T any](limit time.Duration, f func() (T, error)) (T, error) {
 	}
 }
 
-// dialOwned dials for a caller that may have given up by the time the line comes.
-func dialOwned(ctx context.Context, d transport.Dialer) (transport.Line, error) {
-	line, err := d.Dial(ctx)
-	switch {
-	case err != nil:
-		return nil, err
-	case line == nil:
-		return nil, errors.New("the dialer returned neither a line nor an error")
-	case ctx.Err() != nil:
-		abort(line)
-		return nil, ctx.Err()
-	}
-	return line, nil
-}
-
-// abort closes a line as a test does, with a past deadline first.
-func abort(line transport.Line) { _ = lineconn.Abort(lineconn.Of(line)) }
-
-// datagramPayload returns the default payload for a datagram line, and 0 for a
-// stream.
-func datagramPayload(line transport.Line) int {
-	if !lineconn.IsDatagram(line) {
-		return 0
-	}
-	return max(min(maxDatagram(line), safeDatagram)-frame.HeaderSize, 1)
-}
-
-// maxDatagram returns the largest datagram that a line is sure to carry. That of
-// a kernel socket depends on the system and the route.
-func maxDatagram(line transport.Line) int {
-	if declared, ok := line.(transport.DatagramLine); ok {
-		return declared.MaxDatagramSize()
-	}
-	return safeDatagram
-}
-
-// A primedDialer yields a line that was dialled ahead, to learn its kind, before
-// it dials more. So a tunnel sees only the lines that the test needs.
-type primedDialer struct {
-	transport.Dialer
-	first transport.Line
-	taken atomic.Bool
-}
-
-func (d *primedDialer) Dial(ctx context.Context) (transport.Line, error) {
-	if d.taken.Swap(true) {
-		return d.Dialer.Dial(ctx)
-	}
-	return d.first, nil
-}
-
-func (d *primedDialer) String() string { return lineconn.DialerName(d.Dialer) }
-
-func (d *primedDialer) Privacy() lineconn.Privacy {
-	return lineconn.Privacy(lineconn.IsPrivate(d.Dialer))
-}
-
-func (d *primedDialer) discard() {
-	if !d.taken.Swap(true) {
-		go abort(d.first)
-	}
-}
-
 // progress says how far a test got, in lines to follow an error.
 func progress(res *speedtest.Result) string {
 	if res == nil {
@@ -181,7 +112,8 @@ func progress(res *speedtest.Result) string {
 		} else {
 			fmt.Fprintf(&text, "\n%s: %d bytes known to have arrived", direction, received.Bytes)
 		}
-		if sent.Source != "" {
+		// In a test that failed, the sender's last word may be older than the receiver's.
+		if sent.Source != "" && sent.Bytes >= received.Bytes {
 			fmt.Fprintf(&text, ", %d known to have been sent", sent.Bytes)
 		}
 		if flow.Timing != "" {
