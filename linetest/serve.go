@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"net"
+	"runtime"
 	"testing"
 	"time"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -20,7 +22,7 @@ func Listen(tb testing.TB) string {
 		tb.Fatalf("linetest: %v", err)
 	}
 	Serve(tb, ln)
-	ServePacket(tb, transport.Exclusive(conn))
+	ServePacket(tb, conn)
 	return ln.Addr().String()
 }
 
@@ -33,7 +35,30 @@ func Serve(tb testing.TB, ln net.Listener) {
 // ServePacket serves conn's peers until the test ends, and then closes it.
 func ServePacket(tb testing.TB, conn net.PacketConn) {
 	tb.Helper()
-	serve(tb, func(s *speedtest.Server) error { return s.ServePacket(conn) })
+	serve(tb, func(s *speedtest.Server) error {
+		s.Admit = levelBuffer(conn)
+		return s.ServePacket(conn)
+	})
+}
+
+// levelBuffer returns a hook that gives a bare UDP socket the system's receive buffer
+// for a test without fast paths, and a server's large one for any other. A wrapped
+// socket has only the first, and in [Overhead] the difference decides what a flood
+// loses. The hook is nil if the buffer is not ours to set, or its size is unknown.
+func levelBuffer(conn net.PacketConn) func(context.Context, *speedtest.Request) error {
+	const large = 4 << 20
+	socket, bare := conn.(*net.UDPConn)
+	if !bare || runtime.GOOS != "linux" || sock.BuffersSet(socket) {
+		return nil
+	}
+	usual := sock.GrowBuffers(socket, 0) // which only reads it: on Linux the two start equal
+	return func(_ context.Context, r *speedtest.Request) error {
+		if r.Settings.NoFastPaths {
+			return socket.SetReadBuffer(usual)
+		}
+		sock.GrowBuffers(socket, large)
+		return nil
+	}
 }
 
 func serve(tb testing.TB, run func(*speedtest.Server) error) {
