@@ -5,13 +5,20 @@ import (
 	"fmt"
 	"math"
 	"net"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/speedtest/speedtest/stats"
 )
 
 // netemLink is a veth pair, impaired where packets leave each end.
 type netemLink struct{ client, server vethEnd }
+
+// The queueing disciplines of an end, from the root down. Adding 1 to a handle
+// names the class that holds its child.
+const splitterHandle, netemHandle, bottleneckHandle = 1 << 16, 2 << 16, 3 << 16
 
 type vethEnd struct {
 	*Namespace
@@ -60,8 +67,18 @@ func (e vethEnd) impair(link Link, peer vethEnd) error {
 	if err != nil || link.Delay == 0 && link.Loss == 0 && link.Rate == 0 {
 		return err
 	}
+	parent := uint32(netlink.HANDLE_ROOT)
+	if link.Loss > 0 {
+		// netem would lose a bundle of UDP datagrams as one, and count it so. A
+		// bucket above it, ten times as fast as any link, splits them first.
+		splitter := Link{Rate: 100 * stats.GbitPerSecond, Queue: time.Millisecond}
+		if err := e.netlink.QdiscAdd(bucket(netlink.QdiscAttrs{LinkIndex: index, Parent: parent, Handle: splitterHandle}, splitter)); err != nil {
+			return err
+		}
+		parent = splitterHandle + 1
+	}
 	err = e.netlink.QdiscAdd(netlink.NewNetem(
-		netlink.QdiscAttrs{LinkIndex: index, Parent: netlink.HANDLE_ROOT, Handle: netlink.MakeHandle(1, 0)},
+		netlink.QdiscAttrs{LinkIndex: index, Parent: parent, Handle: netemHandle},
 		netlink.NetemQdiscAttrs{
 			Latency: uint32(link.Delay.Microseconds()), Jitter: uint32(link.Jitter.Microseconds()),
 			Loss: float32(100 * link.Loss), Limit: 200_000, // packets, those being delayed included
@@ -69,16 +86,17 @@ func (e vethEnd) impair(link Link, peer vethEnd) error {
 	if err != nil || link.Rate == 0 {
 		return err
 	}
-	return e.netlink.QdiscAdd(bottleneck(index, link))
+	// netem's own rate will not do: its limit is in packets, and is shared by the
+	// queue and the delay.
+	return e.netlink.QdiscAdd(bucket(netlink.QdiscAttrs{LinkIndex: index, Parent: netemHandle + 1, Handle: bottleneckHandle}, link))
 }
 
-// bottleneck is a token bucket under netem. netem's own rate will not do: its
-// limit is in packets, and is shared by the queue and the delay.
-func bottleneck(index int, link Link) *netlink.Tbf {
+// bucket is a token bucket with the link's rate and queue.
+func bucket(attrs netlink.QdiscAttrs, link Link) *netlink.Tbf {
 	const catchUp = 0.005 // seconds of a late timer that cost no capacity
 	frame, rate := float64(MTU+Netem.Overhead()), float64(link.Rate)/8
 	return &netlink.Tbf{
-		QdiscAttrs: netlink.QdiscAttrs{LinkIndex: index, Parent: netlink.MakeHandle(1, 1), Handle: netlink.MakeHandle(2, 0)},
+		QdiscAttrs: attrs,
 		Rate:       uint64(rate),
 		Limit:      uint32(min(rate*link.Queue.Seconds()+frame, math.MaxUint32)),
 		Buffer:     netlink.Xmittime(uint64(rate), uint32(rate*catchUp+2*frame)),
@@ -101,12 +119,13 @@ func (e vethEnd) count() (Count, error) {
 		return Count{}, err
 	}
 	qdiscs, err := e.netlink.QdiscList(e.device)
-	drops := make(map[string]int64)
+	drops := make(map[uint32]int64)
 	for _, qdisc := range qdiscs {
-		drops[qdisc.Type()] = int64(qdisc.Attrs().Statistics.Queue.Drops)
+		drops[qdisc.Attrs().Handle] = int64(qdisc.Attrs().Statistics.Queue.Drops)
 	}
 	// netem's figure includes the drops of the queue under it.
-	return Count{Delivered: int64(device.TxPackets), Lost: max(drops["netem"]-drops["tbf"], 0), QueueDrops: drops["tbf"]}, err
+	queueDrops := drops[bottleneckHandle]
+	return Count{Delivered: int64(device.TxPackets), Lost: max(drops[netemHandle]-queueDrops, 0), QueueDrops: queueDrops}, err
 }
 
 // close has nothing to do: the devices go with their namespaces.
