@@ -29,7 +29,14 @@ func New(config Config) (*Testbed, error) {
 		join = joinByNetem
 	}
 	var err error
-	if t.link, err = join(t.Client, t.Server, config); err != nil {
+	t.link, err = join(t.Client, t.Server, config)
+	if err == nil && config.Up.DropsFragments {
+		err = t.Server.dropFragments()
+	}
+	if err == nil && config.Down.DropsFragments {
+		err = t.Client.dropFragments()
+	}
+	if err != nil {
 		t.Close()
 		return nil, err
 	}

@@ -41,14 +41,17 @@ func (b Backend) Overhead() int {
 	return 0
 }
 
-// A Link is the impairment of one direction. Its fields are those of
-// [netsim.Link] that both back ends can apply, with the same meanings, except
-// that Rate counts packet headers, and Queue has no default.
+// A Link is the impairment of one direction. The fields that it shares with
+// [netsim.Link] have the same meanings, except that Rate counts packet headers,
+// and Queue has no default.
 type Link struct {
 	Delay, Jitter time.Duration
 	Loss          float64
 	Rate          stats.Rate
 	Queue         time.Duration
+	// DropsFragments discards IP fragments at the far end, as a firewall there
+	// would. The link's counts have them as delivered.
+	DropsFragments bool
 }
 
 func (l Link) model() netsim.Link {
@@ -83,6 +86,9 @@ func (l Link) String() string {
 	}
 	if l.Rate > 0 {
 		parts = append(parts, fmt.Sprintf("%v, %v queue", l.Rate, l.Queue))
+	}
+	if l.DropsFragments {
+		parts = append(parts, "drops fragments")
 	}
 	return cmp.Or(strings.Join(parts, ", "), "none")
 }

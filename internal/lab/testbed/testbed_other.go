@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 )
 
 var errNotLinux = errors.New(`the lab needs Linux network namespaces; use a Linux machine, or "speedtest compare" here`)
@@ -24,6 +25,9 @@ func New(Config) (*Testbed, error) { return nil, errNotLinux }
 
 // Close does nothing.
 func (*Testbed) Close() {}
+
+// Compress fails.
+func (*Testbed) Compress(string) (*net.TCPAddr, func(), error) { return nil, nil, errNotLinux }
 
 // Confined is false.
 func Confined(ctx context.Context) (context.Context, bool) { return ctx, false }
