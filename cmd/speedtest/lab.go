@@ -79,7 +79,7 @@ type toleranceFlags struct {
 	LossWarning   *percentage `name:"loss-rate-warning-pct" placeholder:"PERCENT" help:"Warn if their losses differ by more (default 10)."`
 	Loss          *percentage `name:"unexpected-loss-pct" placeholder:"PERCENT" help:"Most loss on a link without any (default 0.5)."`
 	Link          *uint32     `name:"link-tolerance-us" placeholder:"MICROSECONDS" help:"A median RTT may exceed the link's by this (default 4000)."`
-	Rate          *percentage `name:"rate-tolerance-pct" placeholder:"PERCENT" help:"A rate may fall short of the link's by this (default 5)."`
+	Rate          *percentage `name:"rate-tolerance-pct" placeholder:"PERCENT" help:"A rate may fall short of the link's by this (default 5, or 3 in the untuned scenarios)."`
 }
 
 func (f toleranceFlags) Validate() error {
@@ -100,7 +100,8 @@ func (f toleranceFlags) policy() lab.Policy {
 	}
 	for field, flag := range map[*float64]*float64{
 		&p.MeanShare: f.MeanPct, &p.JitterMeanShare: f.JitterMeanPct,
-		&p.LossWarning: (*float64)(f.LossWarning), &p.UnexpectedLoss: (*float64)(f.Loss), &p.RateShare: (*float64)(f.Rate),
+		&p.LossWarning: (*float64)(f.LossWarning), &p.UnexpectedLoss: (*float64)(f.Loss),
+		&p.RateShare: (*float64)(f.Rate), &p.UntunedRateShare: (*float64)(f.Rate),
 	} {
 		*field = *cmp.Or(flag, field)
 	}

@@ -25,15 +25,17 @@ type Policy struct {
 	LossWarning float64 `json:"loss_warning_share"`
 	// Link is what the two hosts and the emulation may add to the link's RTT.
 	Link time.Duration `json:"link_us"`
-	// RateShare is how far a rate may fall short of the link's.
-	RateShare float64 `json:"rate_share"`
+	// RateShare is how far a rate may fall short of the link's. The scenarios
+	// that test the programs' defaults have a share of their own.
+	RateShare        float64 `json:"rate_share"`
+	UntunedRateShare float64 `json:"untuned_rate_share"`
 }
 
 // DefaultPolicy returns the tolerances that apply unless a user changes them.
 func DefaultPolicy() Policy {
 	return Policy{
 		Mean: 2 * ms, MeanShare: 0.05, JitterMean: 8 * ms, JitterMeanShare: 0.10,
-		UnexpectedLoss: 0.005, LossWarning: 0.10, Link: 4 * ms, RateShare: 0.05,
+		UnexpectedLoss: 0.005, LossWarning: 0.10, Link: 4 * ms, RateShare: 0.05, UntunedRateShare: 0.03,
 	}
 }
 

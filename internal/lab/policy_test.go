@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -153,6 +154,7 @@ func TestProbeRules(t *testing.T) {
 
 func TestTransferRules(t *testing.T) {
 	const tcp, within, overload, full = "tcp-upload", "udp-within-rate", "udp-overload", "udp-full-queue"
+	const upload, lossy, firewalled, compressed = "udp-overload-upload", "udp-loss", "udp-no-fragments", "tcp-compressed"
 	latency := func(idle, loaded time.Duration) *speedtest.Latency {
 		return &speedtest.Latency{
 			Idle:   &stats.Latency{Received: 20, RTT: &stats.Distribution{Min: idle, P50: idle}},
@@ -169,10 +171,28 @@ func TestTransferRules(t *testing.T) {
 		{"true figures", within, func(*Transfer, *counts) {}, ""},
 		{"true figures", overload, func(*Transfer, *counts) {}, ""},
 		{"true figures", full, func(*Transfer, *counts) {}, ""},
+		{"true figures", upload, func(*Transfer, *counts) {}, ""},
+		{"true figures", lossy, func(*Transfer, *counts) {}, ""},
+		{"true figures", firewalled, func(*Transfer, *counts) {}, ""},
+		{"true figures", compressed, func(*Transfer, *counts) {}, ""},
 		{"the run fails", tcp, func(x *Transfer, _ *counts) { x.Error = "refused" }, "fail run"},
 
 		{"headers counted as payload", tcp, func(x *Transfer, _ *counts) { x.Rate = 20 * mbit }, "fail rate"},
 		{"6% slow", tcp, func(x *Transfer, _ *counts) { x.Rate *= 0.94 }, "fail rate"},
+		{"4% slow", tcp, func(x *Transfer, _ *counts) { x.Rate *= 0.96 }, ""},
+		{"2.9% slow", upload, func(x *Transfer, _ *counts) { x.Rate *= 0.971 }, ""},
+		{"3.1% slow", upload, func(x *Transfer, _ *counts) { x.Rate *= 0.969 }, "fail rate"},
+		{"3.1% slow", compressed, func(x *Transfer, _ *counts) { x.Rate *= 0.969 }, "fail rate"},
+		{"a payload that compresses", compressed, func(x *Transfer, _ *counts) { x.Rate *= 50 }, "fail rate"},
+		{"a relay that only copies", compressed, func(x *Transfer, _ *counts) { x.Zeros.Rate = x.Rate }, "fail compression"},
+		{"the run with zeros fails", compressed, func(x *Transfer, _ *counts) { x.Zeros.Error = "reset" }, "fail compression"},
+		{"the largest datagram that fits", within, func(x *Transfer, _ *counts) { x.Size = 1472 }, ""},
+		{"a datagram that fragments", within, func(x *Transfer, _ *counts) { x.Size = 1473 }, "fail datagram-size"},
+		{"three packets to a datagram", lossy, func(x *Transfer, link *counts) {
+			x.Received, x.Lost, link.Up = 4850, 150, testbed.Count{Delivered: 14855, Lost: 150}
+		}, "fail loss-share"},
+		{"one loss too many", lossy, func(x *Transfer, _ *counts) { x.Lost++; x.Received-- }, "fail loss-count"},
+		{"no loss seen", lossy, func(x *Transfer, _ *counts) { x.Received, x.Lost = 5000, 0 }, "fail loss-count, fail loss-share"},
 		{"the sender's rate", overload, func(x *Transfer, _ *counts) { x.Rate = 15 * mbit }, "fail rate"},
 		{"counts that do not add up", overload, func(x *Transfer, _ *counts) { x.Received++ }, "fail packets"},
 		{"one loss too many", overload, func(x *Transfer, _ *counts) { x.Lost++; x.Received-- }, "fail loss-count"},
@@ -195,26 +215,59 @@ func TestTransferRules(t *testing.T) {
 
 		{"iperf3 agrees", tcp, func(x *Transfer, _ *counts) { x.Iperf = &IperfRun{Expected: x.Expected, Rate: 19 * mbit} }, ""},
 		{"iperf3 differs", tcp, func(x *Transfer, _ *counts) { x.Iperf = &IperfRun{Expected: x.Expected, Rate: 17 * mbit} }, "warn iperf3"},
+		{"iperf3 is 2% slow", upload, func(x *Transfer, _ *counts) { x.Iperf = &IperfRun{Expected: 49 * mbit, Rate: 48 * mbit} }, ""},
+		{"iperf3 is 4% slow, and we 2%", upload, func(x *Transfer, _ *counts) {
+			x.Rate, x.Iperf = 0.98*x.Rate, &IperfRun{Expected: 49 * mbit, Rate: 47 * mbit}
+		}, "warn iperf3"},
 		{"iperf3 fails", tcp, func(x *Transfer, _ *counts) { x.Iperf = &IperfRun{Error: "refused"} }, "warn iperf3"},
 	} {
 		t.Run(e.scenario+"/"+e.name, func(t *testing.T) {
 			s := scenario(t, e.scenario)
 			w := s.work.(transfer)
-			// 20 × 1448/1500 for TCP, and the link's rate × 1200/1276 for UDP.
-			rate := map[string]stats.Rate{tcp: 19.30e6, within: 10e6, overload: 9.40e6, full: 18.80e6}[e.scenario]
-			got := &Transfer{Expected: w.expectedRate(s, testbed.Relay, 48), Rate: rate, Datagrams: &Datagrams{Sent: 5000}, Latency: latency(20*ms, 70*ms)}
+			// 20 × 1448/1500 for TCP, and the link's rate × 1152/1228 for UDP.
+			rate := map[string]stats.Rate{
+				tcp: 19.30e6, within: 10e6, overload: 9.38e6, full: 18.76e6,
+				upload: 46.90e6, lossy: 19.795e6, firewalled: 18.76e6, compressed: 19.30e6,
+			}[e.scenario]
+			got := &Transfer{
+				Expected: w.expectedRate(s, testbed.Relay, 1152, 48), Rate: rate,
+				Datagrams: &Datagrams{Size: 1200, Sent: 5000}, Latency: latency(20*ms, 70*ms), Zeros: &Transfer{Rate: 1000 * mbit},
+			}
 			if excess := got.Expected - rate; excess < 0 || excess > 1e4 {
 				t.Fatalf("expected rate %v, want %v", got.Expected, rate)
 			}
-			if w.offered > rate {
-				got.Lost = 1000
-			}
-			got.Received = got.Sent - got.Lost
 			var link counts
-			*along(w, &link.Up, &link.Down) = testbed.Count{Delivered: got.Received + 5, QueueDrops: got.Lost}
+			count := along(w, &link.Up, &link.Down)
+			if s.lossy() {
+				count.Lost = 50
+			} else if w.offered > rate {
+				count.QueueDrops = 1000
+			}
+			got.Lost = count.Dropped()
+			got.Received = got.Sent - got.Lost
+			count.Delivered = got.Received + 5
 			e.spoil(got, &link)
 			wantBroken(t, DefaultPolicy().judgeTransfer(s, w, got, link), e.want)
 		})
+	}
+}
+
+func TestExpectedRateFollowsTheDatagramSize(t *testing.T) {
+	s := scenario(t, "udp-overload-upload")
+	for _, e := range []struct {
+		backend            testbed.Backend
+		payload, ownHeader int
+		want               stats.Rate
+	}{
+		{testbed.Relay, 100, 48, 50e6 * 100.0 / 176},
+		{testbed.Netem, 1448, 0, 50e6 * 1448.0 / 1490},
+		// A size that fragments, or is unknown, counts as the largest that fits.
+		{testbed.Relay, 3800, 48, 50e6 * 1424.0 / 1500},
+		{testbed.Relay, 0, 48, 50e6 * 1424.0 / 1500},
+	} {
+		if got := s.work.(transfer).expectedRate(s, e.backend, e.payload, e.ownHeader); math.Abs(float64(got-e.want)) > 1 {
+			t.Errorf("%+v: got %v", e, got)
+		}
 	}
 }
 

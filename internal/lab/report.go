@@ -50,12 +50,16 @@ type Transfer struct {
 	// Datagrams is nil for TCP.
 	*Datagrams
 	Latency *speedtest.Latency `json:"latency,omitempty"`
+	// Zeros is a short run with --zeros, if the path is meant to compress.
+	Zeros *Transfer `json:"zeros,omitempty"`
 	// Iperf is nil if iperf3 was not run.
 	Iperf *IperfRun `json:"iperf3,omitempty"`
 }
 
 // Datagrams are the counts of a UDP test.
 type Datagrams struct {
+	// Size is that of each datagram, with our header.
+	Size     int   `json:"datagram_size"`
 	Sent     int64 `json:"sent"`
 	Received int64 `json:"received"`
 	Lost     int64 `json:"lost"`
@@ -63,8 +67,9 @@ type Datagrams struct {
 
 // An IperfRun is the receiver's rate by iperf3, or why there is none.
 type IperfRun struct {
-	// Expected is a little above ours for UDP: iperf3 counts its header as payload.
-	Expected stats.Rate `json:"expected_bits_per_second"`
+	// Expected can be above ours for UDP: iperf3 has its own datagram size, and
+	// counts its header as payload.
+	Expected stats.Rate `json:"expected_bits_per_second,omitzero"`
 	Rate     stats.Rate `json:"bits_per_second,omitzero"`
 	Error    string     `json:"error,omitempty"`
 }

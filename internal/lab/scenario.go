@@ -36,8 +36,12 @@ func Scenarios() []Scenario {
 		lossy    = link{Loss: 0.05}
 		farLossy = link{Delay: 10 * ms, Loss: 0.05}
 		// The rates differ so that a test of the wrong direction fails.
-		fast = link{Delay: 10 * ms, Rate: 20 * mbit, Queue: 50 * ms}
-		slow = link{Delay: 10 * ms, Rate: 10 * mbit, Queue: 50 * ms}
+		fast   = link{Delay: 10 * ms, Rate: 20 * mbit, Queue: 50 * ms}
+		slow   = link{Delay: 10 * ms, Rate: 10 * mbit, Queue: 50 * ms}
+		faster = link{Delay: 10 * ms, Rate: 50 * mbit, Queue: 50 * ms}
+		// With no queue, all of this link's drops are its 1%.
+		slightlyLossy = link{Delay: 10 * ms, Loss: 0.01}
+		firewalled    = link{Delay: 10 * ms, Rate: 20 * mbit, Queue: 50 * ms, DropsFragments: true}
 	)
 	usual := schedule{usualTime, 100 * ms}
 	return []Scenario{
@@ -53,9 +57,16 @@ func Scenarios() []Scenario {
 
 		{"tcp-upload", fast, slow, transfer{duration: usualTime, latency: true}},
 		{"tcp-download", fast, slow, transfer{duration: usualTime, latency: true, download: true}},
-		{"udp-within-rate", fast, slow, transfer{duration: usualTime, offered: 10 * mbit}},
-		{"udp-overload", fast, slow, transfer{duration: usualTime, offered: 15 * mbit, download: true}},
+		{"udp-within-rate", fast, slow, transfer{duration: usualTime, offered: 10 * mbit, untuned: true}},
+		{"udp-overload", fast, slow, transfer{duration: usualTime, offered: 15 * mbit, download: true, untuned: true}},
 		{"udp-full-queue", fast, slow, transfer{duration: usualTime, offered: 24 * mbit, latency: true}},
+
+		{"udp-overload-upload", faster, slow, transfer{duration: usualTime, offered: 100 * mbit, untuned: true}},
+		{"udp-loss", slightlyLossy, slightlyLossy, transfer{duration: usualTime, offered: 20 * mbit, untuned: true}},
+		{"tcp-compressed", fast, slow, transfer{duration: usualTime, compressed: true, untuned: true}},
+		// This is last because a container with a read-only /proc/sys cannot set it
+		// up. It overloads the link, so that the rate holds when the sender stalls.
+		{"udp-no-fragments", firewalled, slow, transfer{duration: usualTime, offered: 40 * mbit, untuned: true}},
 	}
 }
 
