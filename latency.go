@@ -121,13 +121,14 @@ func (l *latencyRun) result() *Latency {
 		return nil
 	}
 	res := &Latency{Idle: new(l.idle.Summary())}
-	if l.loaded == nil {
+	if res.Idle.OverStream = !l.line.lossy; l.loaded == nil {
 		return res
 	}
 	for index := range l.open {
 		l.summarise(index)
 	}
 	res.Loaded, res.Intervals = new(l.loaded.Summary()), l.intervals
+	res.Loaded.OverStream = !l.line.lossy
 	if n := len(res.Intervals); n > 0 {
 		last := &res.Intervals[n-1]
 		last.End = min(last.End, max(cmp.Or(l.config.Duration, last.End), last.Start))

@@ -380,3 +380,13 @@ func TestAServersLiveLossMakesUpForLateDatagrams(t *testing.T) {
 		}
 	})
 }
+
+func TestAnUploadEndsSoonAfterItsTime(t *testing.T) {
+	eachLine(t, func(t *testing.T, serve serveFunc) {
+		began := time.Now()
+		succeed(t, speedtest.Config{Rate: mbit, Interval: 990 * ms, Duration: 2 * time.Second}, serve(t, new(speedtest.Server), shortPath()))
+		if took := time.Since(began); took > 2060*ms {
+			t.Errorf("a test of 2 s took %v", took)
+		}
+	})
+}

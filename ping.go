@@ -64,6 +64,7 @@ func Ping(ctx context.Context, config PingConfig, dialer transport.Dialer) (stat
 	}
 	err = line.close(err)
 	summary := prober.Summary()
+	summary.OverStream = !line.lossy
 	summary.LocalDrops = line.line.endpoint.Account().LocalDrops
 	return summary, publicError(err)
 }

@@ -42,6 +42,10 @@ func newBench(t *testing.T, cfg speedtest.Config, allow ...string) *bench {
 		b.dialled, b.times = append(b.dialled, target), append(b.times, time.Now())
 		return transport.DialerFunc(func(context.Context) (transport.Line, error) {
 			near, far := net.Pipe()
+			if strings.HasPrefix(target, "datagrams") {
+				go b.server.ServeLine(t.Context(), transport.AsDatagrams(far, 1200)) //nolint:errcheck // the client reports failure
+				return transport.AsDatagrams(near, 1200), nil
+			}
 			go b.server.ServeLine(t.Context(), far) //nolint:errcheck // the client reports failure
 			return near, nil
 		}), nil
@@ -159,7 +163,11 @@ func TestLatencyAndLoss(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cfg := fourSeconds
 		cfg.Mode, cfg.Direction, cfg.Latency = speedtest.UDP, speedtest.Bidirectional, true
-		_, body := newBench(t, cfg, "a").scrape("target=a", "")
+		b := newBench(t, cfg, "datagrams", "stream")
+		if _, body := b.scrape("target=stream", ""); strings.Contains(body, "loss_ratio") || !strings.Contains(body, "jitter") {
+			t.Errorf("on a stream line:\n%s", body)
+		}
+		_, body := b.scrape("target=datagrams", "")
 		if problems, err := promlint.New(strings.NewReader(body)).Lint(); err != nil || problems != nil {
 			t.Errorf("against Prometheus's conventions: %v, %v", problems, err)
 		}

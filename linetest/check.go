@@ -42,7 +42,7 @@ type Options struct {
 	// Duration nor Bytes, each stream sends 8 MiB each way, or all send 256 MiB under
 	// a bound on rate or latency. They stop after 500 ms, or 3 s on a stream socket
 	// that is held as [Check] describes. Verify is always on, and so is Incompressible
-	// unless Plain is.
+	// unless Plain or Zeros is.
 	Config speedtest.Config
 	// Bounds are what the result must meet. MaxP99 turns [speedtest.Config.Latency]
 	// on. Without MaxLoss, a datagram line may lose 20% in each direction.
@@ -69,6 +69,9 @@ func Check(tb testing.TB, d transport.Dialer, options Options) *speedtest.Result
 }
 
 func check(ctx context.Context, d transport.Dialer, o Options) (*speedtest.Result, error) {
+	if err := o.Bounds.Validate(speedtest.Settings{Mode: o.Config.Mode}); err != nil {
+		return nil, err
+	}
 	res, datagrams, err := o.send(ctx, d)
 	if err != nil {
 		return res, err
@@ -122,7 +125,7 @@ func (o *Options) config() speedtest.Config {
 	c := o.Config
 	c.Verify = true
 	// Bytes that never repeat show whose they are, wherever they turn up.
-	c.Incompressible = c.Incompressible || !c.Plain
+	c.Incompressible = c.Incompressible || !c.Plain && !c.Zeros
 	c.Latency = c.Latency || o.Bounds.MaxP99 != 0
 	c.Direction = cmp.Or(c.Direction, speedtest.Bidirectional)
 	c.Streams = cmp.Or(c.Streams, checkStreams)

@@ -27,6 +27,7 @@ func TestOverheadIsTheRatioOfDeliveredRates(t *testing.T) {
 func requests(b *testing.B) (tcp, udp transport.Dialer, asked chan speedtest.Settings) {
 	asked = make(chan speedtest.Settings, 100)
 	server := &speedtest.Server{Admit: func(_ context.Context, r *speedtest.Request) error {
+		r.Settings.OverStream = false // a fact of the line, which no one asks for
 		asked <- r.Settings
 		return nil
 	}}

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"net"
 	"runtime"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/internal/sock"
+	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -22,7 +24,7 @@ func Listen(tb testing.TB) string {
 		tb.Fatalf("linetest: %v", err)
 	}
 	Serve(tb, ln)
-	ServePacket(tb, conn)
+	ServePacket(tb, transport.Exclusive(conn))
 	return ln.Addr().String()
 }
 
@@ -47,14 +49,20 @@ func ServePacket(tb testing.TB, conn net.PacketConn) {
 // loses. The hook is nil if the buffer is not ours to set, or its size is unknown.
 func levelBuffer(conn net.PacketConn) func(context.Context, *speedtest.Request) error {
 	const large = 4 << 20
-	socket, bare := conn.(*net.UDPConn)
-	if !bare || runtime.GOOS != "linux" || sock.BuffersSet(socket) {
+	var socket syscall.Conn
+	switch conn := conn.(type) {
+	case *net.UDPConn:
+		socket = conn
+	case *udp.Exclusive:
+		socket = conn
+	}
+	if socket == nil || runtime.GOOS != "linux" || sock.BuffersSet(socket) {
 		return nil
 	}
 	usual := sock.GrowBuffers(socket, 0) // which only reads it: on Linux the two start equal
 	return func(_ context.Context, r *speedtest.Request) error {
 		if r.Settings.NoFastPaths {
-			return socket.SetReadBuffer(usual)
+			return sock.SetBuffers(socket, 0, usual)
 		}
 		sock.GrowBuffers(socket, large)
 		return nil

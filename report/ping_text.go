@@ -74,7 +74,9 @@ func pingFacts(res PingResult) section {
 	probes.add(res.Late, "late")
 	probes.add(res.Duplicates, "duplicated")
 	s.addf("probes", "%v", probes)
-	if loss, known := res.Loss(); known {
+	if loss, known := res.Loss(); res.OverStream && res.Lost == 0 {
+		s.addf("lost", "%s %s", notMeasured, onAStream)
+	} else if known {
 		var where nonZeroCounts
 		if res.LostUpstream != nil && res.LostDownstream != nil {
 			where.add(*res.LostUpstream, "upstream")

@@ -27,6 +27,10 @@ type Latency struct {
 	// where the platform says. Probes and replies among them are in Lost too.
 	LocalDrops *int64 `json:"local_drops,omitempty"`
 
+	// OverStream is set if the probes were on a stream line. It resends what the
+	// path drops, so loss shows as delay.
+	OverStream bool `json:"over_stream,omitzero"`
+
 	// Duplicates counts further replies to an answered probe.
 	Duplicates int64 `json:"duplicates"`
 	// Late counts the received probes whose reply came behind that of a later

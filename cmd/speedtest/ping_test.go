@@ -84,11 +84,11 @@ func TestPingFormats(t *testing.T) {
 func TestPingInterruptPrintsTheSummary(t *testing.T) {
 	t.Parallel()
 	_, native, irtt := startPingServer(t)
-	for _, args := range []string{native, native + " --tcp", "--irtt " + irtt} {
+	for args, lost := range map[string]string{native: `0 \(0%\)`, native + " --tcp": "not measured on a stream", "--irtt " + irtt: `0 \(0%\)`} {
 		ping := start(t, strings.Fields("ping -i 10ms "+args)...)
 		ping.await(`seq 2 `)
 		ping.interrupt()
-		ping.wait().expect(exitOK, `\d+ sent, \d+ received`, `lost +0 \(0%\)`)
+		ping.wait().expect(exitOK, `\d+ sent, \d+ received`, "lost +"+lost)
 	}
 }
 

@@ -95,6 +95,7 @@ func (x *extended) receiveStatus(h *frame.Header, status *extension.Status) erro
 	if err := x.receiveMarks(status); err != nil {
 		return err
 	}
+	hadMarks := len(status.Marks) > 0
 	x.adopt(h.Sequence, status)
 	if x.env.Server && x.peerHas(extension.Started) {
 		x.begin(x.inputAt)
@@ -102,7 +103,7 @@ func (x *extended) receiveStatus(h *frame.Header, status *extension.Status) erro
 	if x.peerHas(extension.Reported) {
 		x.reach(extension.SawReport)
 	}
-	if x.params.lossy() && (h.Type != frame.Progress || len(status.Marks) > 0) && !x.ending.begun() {
+	if x.params.lossy() && (h.Type != frame.Progress || hadMarks) && !x.ending.begun() {
 		x.queue(sayStatus) // the peer is waiting for an acknowledgement
 	}
 	x.alert()

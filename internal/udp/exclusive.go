@@ -35,7 +35,7 @@ func Claim(dialer any, line io.ReadWriteCloser) io.ReadWriteCloser {
 }
 
 // take is [New] for a socket that may leave the runtime's poller, after which
-// only Close and the addresses of x still work. The poller is woken by every
+// only Close, SyscallConn and the addresses of x still work. The poller is woken by every
 // datagram that comes or goes, awaited or not, and that can cost a sender a third
 // of its time. Taken again, it keeps its first options.
 func (x *Exclusive) take(o Options) *Conn {
@@ -47,6 +47,16 @@ func (x *Exclusive) take(o Options) *Conn {
 		}
 	}
 	return x.taken
+}
+
+// SyscallConn reaches the socket, wherever it now is.
+func (x *Exclusive) SyscallConn() (syscall.RawConn, error) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.taken != nil {
+		return x.taken.SyscallConn()
+	}
+	return x.UDPConn.SyscallConn()
 }
 
 // Close closes the socket, wherever it now is.
