@@ -13,6 +13,7 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/testlines"
 	"github.com/speedtest/speedtest/linetest"
 	"github.com/speedtest/speedtest/transport"
 )
@@ -22,13 +23,13 @@ import (
 // our delivered rate as a share of the loop's. An op is a frame, so allocs/op
 // beyond bare-allocs/op are ours.
 func BenchmarkTransport(b *testing.B) {
-	for _, k := range benchTransports {
+	for _, k := range testlines.All {
 		payload := 128 << 10
-		if k.datagrams {
-			payload = benchDatagram - frame.HeaderSize
+		if k.Datagrams {
+			payload = testlines.Datagram - frame.HeaderSize
 		}
 		for _, verify := range []bool{false, true} {
-			b.Run(fmt.Sprintf("%s/verify=%v", k.name, verify), func(b *testing.B) { benchBeside(b, k, payload, verify) })
+			b.Run(fmt.Sprintf("%s/verify=%v", k.Name, verify), func(b *testing.B) { benchBeside(b, k, payload, verify) })
 		}
 	}
 }
@@ -36,15 +37,15 @@ func BenchmarkTransport(b *testing.B) {
 // BenchmarkPipe is [BenchmarkTransport] for net.Pipe at other sizes. That line is
 // little more than a copy, so it shows our cost for each frame.
 func BenchmarkPipe(b *testing.B) {
-	pipe := benchTransports[slices.IndexFunc(benchTransports, func(k benchTransport) bool { return k.name == "Pipe" })]
+	pipe := testlines.All[slices.IndexFunc(testlines.All, func(k testlines.Transport) bool { return k.Name == "Pipe" })]
 	for _, kib := range []int{1, 32, 64, 96, 128, 192, 255} {
 		b.Run(fmt.Sprint(kib, "KiB"), func(b *testing.B) { benchBeside(b, pipe, kib<<10, false) })
 	}
 }
 
-func benchBeside(b *testing.B, k benchTransport, payload int, verify bool) {
+func benchBeside(b *testing.B, k testlines.Transport, payload int, verify bool) {
 	bare := benchBare(b, k, payload, verify)
-	res := linetest.Benchmark(b, k.serve(b), speedtest.Config{PayloadSize: payload, Verify: verify})
+	res := linetest.Benchmark(b, k.Serve(b), speedtest.Config{PayloadSize: payload, Verify: verify})
 	b.ReportMetric(bare.bytesPerSecond/1e6, "bare-MB/s")
 	b.ReportMetric(float64(bare.allocations/uint64(b.N)), "bare-allocs/op")
 	b.ReportMetric(float64(res.Upload.Rate)/8/bare.bytesPerSecond, "x-bare")
@@ -52,8 +53,8 @@ func benchBeside(b *testing.B, k benchTransport, payload int, verify bool) {
 
 // BenchmarkDial times a dial, the first reply and the close.
 func BenchmarkDial(b *testing.B) {
-	for _, k := range benchTransports {
-		b.Run(k.name, func(b *testing.B) { linetest.BenchmarkDial(b, k.serve(b)) })
+	for _, k := range testlines.All {
+		b.Run(k.Name, func(b *testing.B) { linetest.BenchmarkDial(b, k.Serve(b)) })
 	}
 }
 
@@ -62,8 +63,8 @@ type benchFigures struct {
 	allocations    uint64
 }
 
-func benchBare(b *testing.B, k benchTransport, payload int, verify bool) benchFigures {
-	client, server, err := k.pairs(b)()
+func benchBare(b *testing.B, k testlines.Transport, payload int, verify bool) benchFigures {
+	client, server, err := k.Pairs(b)()
 	if err != nil {
 		b.Fatal(err)
 	}
@@ -79,9 +80,9 @@ func benchBare(b *testing.B, k benchTransport, payload int, verify bool) benchFi
 
 	runtime.ReadMemStats(&before)
 	began := time.Now()
-	writing.Go(func() { benchWrite(client, block, b.N, k.datagrams, received) })
+	writing.Go(func() { benchWrite(client, block, b.N, k.Datagrams, received) })
 	read := benchReadStream
-	if k.datagrams {
+	if k.Datagrams {
 		read = benchReadDatagrams
 	}
 	blocks, err := read(server, buf, block, b.N, verify)

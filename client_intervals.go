@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/meter"
 	"github.com/speedtest/speedtest/stats"
 )
 
@@ -14,7 +15,7 @@ type intervals struct {
 	callback  func(Direction, stats.Interval)
 
 	mu       sync.Mutex
-	timeline *stats.Timeline
+	timeline *meter.Timeline
 
 	// These belong to the goroutine that called Run.
 	kept        []stats.Interval
@@ -23,10 +24,10 @@ type intervals struct {
 }
 
 func newIntervals(direction Direction, config *Config) *intervals {
-	return &intervals{direction: direction, callback: config.OnInterval, timeline: stats.NewTimeline(config.Streams, config.Interval)}
+	return &intervals{direction: direction, callback: config.OnInterval, timeline: meter.NewTimeline(config.Streams, config.Interval)}
 }
 
-func (v *intervals) add(stream int, marks []stats.Mark) {
+func (v *intervals) add(stream int, marks []meter.Mark) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.timeline.Add(stream, marks...)
@@ -36,10 +37,10 @@ func (v *intervals) finish(record *lineRecord) {
 	if v == nil {
 		return
 	}
-	var totals stats.Mark
+	var totals meter.Mark
 	switch leg := record.leg(v.direction); {
 	case v.direction == Upload && !record.params.Has(frame.Extended):
-		totals = stats.Mark{Bytes: leg.sent.Bytes, Packets: leg.sent.Packets}
+		totals = meter.Mark{Bytes: leg.sent.Bytes, Packets: leg.sent.Packets}
 	case leg.received != nil:
 		totals = markOf(&leg.received.Received)
 	}
@@ -134,6 +135,6 @@ func (v *intervals) keep(interval stats.Interval) {
 	}
 }
 
-func markOf(r *stats.Received) stats.Mark {
-	return stats.Mark{Bytes: r.Bytes, Packets: r.Packets, Lost: r.Lost, Jitter: r.Jitter}
+func markOf(r *stats.Received) meter.Mark {
+	return meter.Mark{Bytes: r.Bytes, Packets: r.Packets, Lost: r.Lost, Jitter: r.Jitter}
 }

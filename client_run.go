@@ -11,7 +11,7 @@ import (
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/engine"
 	"github.com/speedtest/speedtest/internal/extension"
-	"github.com/speedtest/speedtest/stats"
+	"github.com/speedtest/speedtest/internal/meter"
 )
 
 // maxOpening bounds the handshakes in flight, so that a test of many streams
@@ -120,7 +120,7 @@ func (r *run) openAll(ctx context.Context, abandon context.CancelCauseFunc) {
 		line := &r.lines[id]
 		opening.Go(func() {
 			defer func() { <-places }()
-			env := engine.Env{OnMarks: func(direction frame.Flags, marks []stats.Mark) { r.addMarks(id, direction, marks) }}
+			env := engine.Env{OnMarks: func(direction frame.Flags, marks []meter.Mark) { r.addMarks(id, direction, marks) }}
 			if r.config.Timeout != 0 {
 				env.Deadline = time.Now().Add(r.config.Timeout)
 			}
@@ -159,7 +159,7 @@ func (r *run) runLine(ctx context.Context, id int) {
 	r.announce()
 }
 
-func (r *run) addMarks(id int, direction frame.Flags, marks []stats.Mark) {
+func (r *run) addMarks(id int, direction frame.Flags, marks []meter.Mark) {
 	if direction == frame.Upload {
 		r.upload.add(id, marks)
 	} else {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest/internal/engine"
+	"github.com/speedtest/speedtest/internal/meter"
 	"github.com/speedtest/speedtest/internal/probe"
 	"github.com/speedtest/speedtest/stats"
 )
@@ -36,11 +37,11 @@ type latencyRun struct {
 	// These belong to the loaded prober while it runs.
 	origin    time.Time
 	intervals []LatencyInterval
-	counted   stats.Sequence // a probe may have several events
-	open      map[int]*stats.Histogram
+	counted   meter.Sequence // a probe may have several events
+	open      map[int]*meter.Histogram
 	// steady has the round trips that differ little from the one before. A probe
 	// that waited for a retransmission returns in a bunch, and is not among them.
-	steady      stats.Histogram
+	steady      meter.Histogram
 	steadyCount int64
 }
 
@@ -67,7 +68,7 @@ func (l *latencyRun) measure(ctx context.Context, load func() (ok bool)) (err er
 
 // loadStarted begins to probe once the warm-up is over.
 func (l *latencyRun) loadStarted() {
-	l.open = map[int]*stats.Histogram{}
+	l.open = map[int]*meter.Histogram{}
 	l.origin = time.Now().Add(l.config.Warmup)
 	l.probing.Go(func() {
 		select {
@@ -90,7 +91,7 @@ func (l *latencyRun) record(p stats.Probe) {
 	index := int(max(p.Sent.Sub(l.origin), 0) / length)
 	for n := len(l.intervals); n <= index; n++ {
 		l.intervals = append(l.intervals, LatencyInterval{Start: time.Duration(n) * length, End: time.Duration(n+1) * length})
-		l.open[n] = new(stats.Histogram)
+		l.open[n] = new(meter.Histogram)
 		l.summarise(n - int(replyPatience/length) - 1)
 	}
 	interval := &l.intervals[index]
@@ -104,7 +105,7 @@ func (l *latencyRun) record(p stats.Probe) {
 			rtts.Add(p.RTT)
 		}
 	}
-	if first := l.counted.Add(p.Sequence); first == stats.InOrder || first == stats.OutOfOrder {
+	if first := l.counted.Add(p.Sequence); first == meter.InOrder || first == meter.OutOfOrder {
 		interval.Sent++
 	}
 }

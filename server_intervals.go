@@ -5,13 +5,14 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest/internal/engine"
+	"github.com/speedtest/speedtest/internal/meter"
 	"github.com/speedtest/speedtest/stats"
 )
 
 // reportIntervals samples a line's own counters until it has ended.
 func (s *Server) reportIntervals(request *Request, endpoint *engine.Endpoint, ended <-chan struct{}) {
 	period := cmp.Or(s.Interval, time.Second)
-	upload, download := stats.NewTimeline(1, period), stats.NewTimeline(1, period)
+	upload, download := meter.NewTimeline(1, period), meter.NewTimeline(1, period)
 	var loss liveLoss
 	began := time.Now()
 	ticker := time.NewTicker(period)
@@ -23,7 +24,7 @@ func (s *Server) reportIntervals(request *Request, endpoint *engine.Endpoint, en
 			last = true
 		}
 		elapsed, local := time.Since(began), endpoint.Account().Local
-		sample := func(timeline *stats.Timeline, totals stats.Mark) []stats.Interval {
+		sample := func(timeline *meter.Timeline, totals meter.Mark) []stats.Interval {
 			if totals.Index = int64(elapsed / period); last {
 				timeline.Finish(0, totals)
 				return timeline.Close(elapsed)
@@ -38,7 +39,7 @@ func (s *Server) reportIntervals(request *Request, endpoint *engine.Endpoint, en
 			}
 		}
 		if sent := local.Sending; sent != nil {
-			for _, interval := range sample(download, stats.Mark{Bytes: sent.Bytes, Packets: sent.Packets}) {
+			for _, interval := range sample(download, meter.Mark{Bytes: sent.Bytes, Packets: sent.Packets}) {
 				interval.Offered, interval.Lost = true, nil
 				s.OnInterval(request, Download, interval)
 			}

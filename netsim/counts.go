@@ -3,6 +3,7 @@ package netsim
 import (
 	"time"
 
+	"github.com/speedtest/speedtest/internal/meter"
 	"github.com/speedtest/speedtest/stats"
 )
 
@@ -100,7 +101,7 @@ func (t *Tally) Counts() Counts { return t.ledger.snapshot() }
 
 type ledger struct {
 	Counts
-	delays stats.Histogram
+	delays meter.Histogram
 }
 
 func (l *ledger) enter(size int) {

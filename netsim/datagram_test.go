@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/meter"
 	"github.com/speedtest/speedtest/netsim"
 	"github.com/speedtest/speedtest/stats"
 	"github.com/speedtest/speedtest/transport"
@@ -51,7 +52,7 @@ func exchange(t *testing.T, path *netsim.Path, n, size int) (order []uint32, see
 			time.Sleep(ms)
 		}
 	}()
-	var delays stats.Histogram
+	var delays meter.Histogram
 	arrived, highest, buffer := map[uint32]bool{}, uint32(0), make([]byte, 2000)
 	for {
 		size, err := server.Read(buffer)

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/meter"
 	"github.com/speedtest/speedtest/report"
 	"github.com/speedtest/speedtest/stats"
 )
@@ -19,14 +20,14 @@ func printPing(t *testing.T, newPrinter func(io.Writer) report.PingPrinter, labe
 	var out strings.Builder
 	p, target := newPrinter(&out), report.PingTarget{Address: "192.0.2.1:2112", Label: label}
 	var errs []error
-	m := stats.LatencyMeter{OnProbe: func(probe stats.Probe) { errs = append(errs, p.Probe(target, probe)) }}
+	m := meter.LatencyMeter{OnProbe: func(probe stats.Probe) { errs = append(errs, p.Probe(target, probe)) }}
 	start := time.Date(2027, 1, 2, 3, 4, 5, 0, time.UTC)
 	for i, reply := range []struct{ count, millis int64 }{{1, 10}, {2, 12}, {}, {3, 14}} {
 		sent := start.Add(time.Duration(i) * time.Second)
 		if sequence := m.Send(sent, sent); reply.count > 0 {
-			m.Receive(stats.ProbeReply{
+			m.Receive(meter.ProbeReply{
 				Sequence: sequence, Arrived: sent.Add(time.Duration(reply.millis) * time.Millisecond), Count: reply.count,
-				ServerSend: stats.ProbeStamp{Wall: sent.Add(4 * time.Millisecond)},
+				ServerSend: meter.ProbeStamp{Wall: sent.Add(4 * time.Millisecond)},
 			})
 		}
 	}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/extension"
-	"github.com/speedtest/speedtest/stats"
+	"github.com/speedtest/speedtest/internal/meter"
 )
 
 const (
@@ -144,7 +144,7 @@ func (x *extended) receiveMarks(status *extension.Status) error {
 }
 
 // waitingMarks returns the server's marks that the client may not have.
-func (x *extended) waitingMarks() []stats.Mark {
+func (x *extended) waitingMarks() []meter.Mark {
 	if !x.env.Server || x.receiver == nil {
 		return nil
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/extension"
+	"github.com/speedtest/speedtest/internal/meter"
 	"github.com/speedtest/speedtest/pacing"
 	"github.com/speedtest/speedtest/stats"
 )
@@ -29,7 +30,7 @@ type Env struct {
 	// OnMarks gets the client's marks for [frame.Upload] or [frame.Download].
 	// OnData is called once, after the first DATA has arrived. Both run on the
 	// goroutine that called Run, and may be nil.
-	OnMarks func(direction frame.Flags, marks []stats.Mark)
+	OnMarks func(direction frame.Flags, marks []meter.Mark)
 	OnData  func()
 	// OnFinal, if set, is called before a server sends its last report, so that
 	// the client's next test finds this one's place free. It must not block.
@@ -90,7 +91,7 @@ type Endpoint struct {
 	// reached and peer.Reached are kept for both dialects.
 	reached extension.Milestones
 	peer    extension.Status
-	marks   []stats.Mark // the server's, on their way to OnMarks
+	marks   []meter.Mark // the server's, on their way to OnMarks
 	watch   watch
 
 	inputAt    time.Time // of the input in hand

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/speedtest/speedtest/stats"
+	"github.com/speedtest/speedtest/internal/meter"
 )
 
 // maxMarks bounds the marks that wait for a peer. Past it, intervals merge.
@@ -16,7 +16,7 @@ type marker struct {
 	interval time.Duration
 	origin   *origin
 	index    int64        // of the newest mark
-	marks    []stats.Mark // not yet dropped
+	marks    []meter.Mark // not yet dropped
 	released int          // how many of those may be passed on
 }
 
@@ -31,7 +31,7 @@ func (m *marker) passed(now time.Duration) bool {
 }
 
 // record gives totals to every interval that has ended by now.
-func (m *marker) record(now time.Duration, totals stats.Mark) {
+func (m *marker) record(now time.Duration, totals meter.Mark) {
 	newest := int64((now - m.origin.get()) / m.interval)
 	for m.index < newest {
 		m.index++
@@ -49,7 +49,7 @@ func (m *marker) release(now time.Duration) (next time.Duration) {
 	if m.origin.get() == 0 {
 		return 0
 	}
-	delay := stats.MarkDelay(m.interval)
+	delay := meter.MarkDelay(m.interval)
 	for ; m.released < len(m.marks); m.released++ {
 		if due := m.boundary(m.marks[m.released].Index) + delay; due > now {
 			return due
@@ -75,7 +75,7 @@ func (m *marker) drop(index int64) {
 }
 
 // take returns the released marks, and forgets them.
-func (m *marker) take() []stats.Mark {
+func (m *marker) take() []meter.Mark {
 	if m.released == 0 {
 		return nil
 	}

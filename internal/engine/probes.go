@@ -7,8 +7,8 @@ import (
 
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/extension"
+	"github.com/speedtest/speedtest/internal/meter"
 	"github.com/speedtest/speedtest/internal/probe"
-	"github.com/speedtest/speedtest/stats"
 )
 
 // A Round is one run of probes on a line. Each counts from 0.
@@ -40,7 +40,7 @@ type probeLine struct {
 type probeRound struct {
 	prober *probe.Prober // at the client; the rest is the server's
 
-	sequence        stats.Sequence
+	sequence        meter.Sequence
 	count, distinct int64
 	window          uint64 // bit k is set if the k'th probe before the newest came
 }
@@ -100,7 +100,7 @@ func (e *Endpoint) receiveProbe(h *frame.Header, body []byte) error {
 func (r *probeRound) add(sequence uint64) (history uint64) {
 	before := r.sequence.Next()
 	r.count++
-	if verdict := r.sequence.Add(sequence); verdict == stats.InOrder || verdict == stats.OutOfOrder {
+	if verdict := r.sequence.Add(sequence); verdict == meter.InOrder || verdict == meter.OutOfOrder {
 		r.distinct++
 	}
 	age := r.sequence.Next() - 1 - sequence

@@ -9,6 +9,7 @@ import (
 
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/extension"
+	"github.com/speedtest/speedtest/internal/meter"
 	"github.com/speedtest/speedtest/stats"
 )
 
@@ -27,9 +28,9 @@ type receiver struct {
 
 	counts     stats.Received
 	heard      int64
-	sequence   stats.Sequence
+	sequence   meter.Sequence
 	nextWarmup uint64
-	jitter     stats.Jitter
+	jitter     meter.Jitter
 	arrivals   arrivals
 	damage     *extension.Damage
 	stamped    bool
@@ -75,7 +76,7 @@ func (r *receiver) begin(h *frame.Header, shift extension.Shift) error {
 	case r.warmup:
 		r.nextWarmup++
 	case !r.finished:
-		if verdict := r.sequence.Add(h.Sequence); verdict == stats.InOrder {
+		if verdict := r.sequence.Add(h.Sequence); verdict == meter.InOrder {
 			r.counted = true
 		} else if err := r.irregular(verdict); err != nil {
 			return err
@@ -98,12 +99,12 @@ func (r *receiver) expected() uint64 {
 	return r.sequence.Next()
 }
 
-func (r *receiver) irregular(verdict stats.Arrival) error {
+func (r *receiver) irregular(verdict meter.Arrival) error {
 	switch verdict {
-	case stats.OutOfOrder:
+	case meter.OutOfOrder:
 		r.counts.OutOfOrder++
 		r.counted = true
-	case stats.Duplicate:
+	case meter.Duplicate:
 		r.counts.Duplicates++
 	default:
 		return errTooLate
@@ -228,7 +229,7 @@ func (r *receiver) lost() int64 {
 
 func (r *receiver) markUpTo(now time.Duration) {
 	if r.marker.passed(now) && !r.finished {
-		r.marker.record(now, stats.Mark{Bytes: r.counts.Bytes, Packets: r.counts.Packets, Lost: r.lost(), Jitter: r.jitter.Estimate()})
+		r.marker.record(now, meter.Mark{Bytes: r.counts.Bytes, Packets: r.counts.Packets, Lost: r.lost(), Jitter: r.jitter.Estimate()})
 	}
 }
 
@@ -236,7 +237,7 @@ func (r *receiver) markUpTo(now time.Duration) {
 // it again. Input may have arrived in time and not yet been read, above all after
 // the process was stopped, so the reader must first be seen idle for a while.
 func (r *receiver) markSilence(now time.Duration) (next time.Duration) {
-	wait := stats.MarkDelay(r.marker.interval)
+	wait := meter.MarkDelay(r.marker.interval)
 	silent := r.now == r.lastInput && r.marker.passed(r.quietSince)
 	if silent && now < r.quietSince+wait {
 		return r.quietSince + wait

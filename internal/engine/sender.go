@@ -8,8 +8,8 @@ import (
 
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/extension"
+	"github.com/speedtest/speedtest/internal/meter"
 	"github.com/speedtest/speedtest/pacing"
-	"github.com/speedtest/speedtest/stats"
 )
 
 // A sender decides when one direction's DATA frames go, and counts them. Only the
@@ -148,12 +148,12 @@ func (s *sender) noteForgiven(now time.Duration) {
 // markUpTo needs s.mu.
 func (s *sender) markUpTo(now time.Duration) {
 	if s.marker != nil && s.marker.passed(now) {
-		s.marker.record(now, stats.Mark{Bytes: s.sent.Bytes, Packets: s.sent.Packets})
+		s.marker.record(now, meter.Mark{Bytes: s.sent.Bytes, Packets: s.sent.Packets})
 	}
 }
 
 // takeMarks returns the marks that are ready, and when there will be more.
-func (s *sender) takeMarks(now time.Duration, ended bool) (marks []stats.Mark, next time.Duration) {
+func (s *sender) takeMarks(now time.Duration, ended bool) (marks []meter.Mark, next time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if ended {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/extension"
-	"github.com/speedtest/speedtest/stats"
+	"github.com/speedtest/speedtest/internal/meter"
 )
 
 const (
@@ -154,7 +154,7 @@ func (e *Endpoint) advanceReceiver(a *alarm) {
 }
 
 // takeMarks returns the marks that a client has ready.
-func (e *Endpoint) takeMarks(a *alarm) (upload, download []stats.Mark) {
+func (e *Endpoint) takeMarks(a *alarm) (upload, download []meter.Mark) {
 	if e.env.Server {
 		return nil, nil
 	}
@@ -164,7 +164,7 @@ func (e *Endpoint) takeMarks(a *alarm) (upload, download []stats.Mark) {
 		now := e.env.Group.clock(a.now)
 		upload, next = e.sender.takeMarks(now, e.has(extension.Ended) || e.ending.begun())
 		if e.sending.Load() {
-			a.due(e.env.Group.time(max(next, now+max(stats.MarkDelay(e.params.Interval), time.Millisecond))))
+			a.due(e.env.Group.time(max(next, now+max(meter.MarkDelay(e.params.Interval), time.Millisecond))))
 		}
 	}
 	if e.receiver != nil {

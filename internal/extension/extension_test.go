@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/meter"
 	"github.com/speedtest/speedtest/stats"
 )
 
@@ -69,7 +70,7 @@ func unhex(s string) []byte {
 func TestStatusRoundTrip(t *testing.T) {
 	for _, want := range []Status{
 		{}, distinct[Status](), largest[Status](),
-		{Sending: &Sending{}, Receiving: &Receiving{From: -time.Hour, Damage: &Damage{Offset: -48}}, Evidence: Evidence{CPU: new(int64(0))}, Marks: []stats.Mark{{}}},
+		{Sending: &Sending{}, Receiving: &Receiving{From: -time.Hour, Damage: &Damage{Offset: -48}}, Evidence: Evidence{CPU: new(int64(0))}, Marks: []meter.Mark{{}}},
 	} {
 		if got, err := DecodeStatus(want.Encode()); err != nil || !reflect.DeepEqual(*got, want) {
 			t.Errorf("got %+v, %v\nwant %+v", got, err, want)

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/meter"
 	"github.com/speedtest/speedtest/stats"
 )
 
@@ -36,7 +37,7 @@ type Status struct {
 	Retreat string
 	// Marks are the some of the server's marks that the client has not acknowledged,
 	// and MarksThrough is the index of the newest that the client holds.
-	Marks        []stats.Mark
+	Marks        []meter.Mark
 	MarksThrough int64
 	// IdleProbes and LoadedProbes count the distinct probes that the server got.
 	IdleProbes, LoadedProbes int64
@@ -232,7 +233,7 @@ func pathFields(c *codec, p *stats.Path) {
 	number(c, 10, &p.Segments)
 }
 
-func markFields(c *codec, m *stats.Mark) {
+func markFields(c *codec, m *meter.Mark) {
 	number(c, 1, &m.Index)
 	number(c, 2, &m.Bytes)
 	number(c, 3, &m.Packets)
@@ -242,7 +243,7 @@ func markFields(c *codec, m *stats.Mark) {
 }
 
 // marks is a run of field lists, each after its varint length.
-func marks(c *codec, tag byte, list *[]stats.Mark) {
+func marks(c *codec, tag byte, list *[]meter.Mark) {
 	if !c.decoding {
 		var value []byte
 		for i := range *list {
@@ -255,7 +256,7 @@ func marks(c *codec, tag byte, list *[]stats.Mark) {
 		return
 	}
 	for rest := c.in[tag]; len(rest) > 0 && !c.bad; {
-		var mark stats.Mark
+		var mark meter.Mark
 		length, n := binary.Uvarint(rest)
 		if n <= 0 || length > uint64(len(rest)-n) || decode(rest[n:][:length], &mark, markFields) != nil {
 			c.bad = true

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/meter"
 	"github.com/speedtest/speedtest/pacing"
 	"github.com/speedtest/speedtest/stats"
 )
@@ -43,10 +44,10 @@ type Config struct {
 }
 
 // A Reply is what the wire says of one reply.
-type Reply = stats.ProbeReply
+type Reply = meter.ProbeReply
 
 // A Stamp is a reading of the server's clocks.
-type Stamp = stats.ProbeStamp
+type Stamp = meter.ProbeStamp
 
 // A Prober makes one run. Its methods may be called from any goroutine.
 type Prober struct {
@@ -54,7 +55,7 @@ type Prober struct {
 	attention chan struct{} // tells Run that there are events, or that it may be done
 
 	mu       sync.Mutex
-	meter    stats.LatencyMeter
+	meter    meter.LatencyMeter
 	events   []stats.Probe
 	start    time.Time
 	slots    int64 // in the whole run

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest/internal/lab/program"
+	"github.com/speedtest/speedtest/internal/meter"
 	"github.com/speedtest/speedtest/internal/unitjson"
 	"github.com/speedtest/speedtest/stats"
 )
@@ -51,7 +52,7 @@ func (f *Figures) Loss() float64 { return float64(f.Lost()) / float64(max(f.Sent
 
 // RTT describes the samples, or is nil if there are none.
 func (f *Figures) RTT() *stats.Distribution {
-	var histogram stats.Histogram
+	var histogram meter.Histogram
 	for _, sample := range f.Samples {
 		histogram.Add(sample)
 	}

@@ -1,0 +1,175 @@
+package test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/netsim"
+	"github.com/speedtest/speedtest/transport"
+)
+
+// A severable is a client's lines, which a test can break in several ways.
+type severable struct {
+	mu    sync.Mutex
+	lines []net.Conn
+	dark  atomic.Bool
+}
+
+// A severableLine carries nothing either way once its path is dark.
+type severableLine struct {
+	net.Conn
+	dark *atomic.Bool
+}
+
+func (l severableLine) Write(b []byte) (int, error) {
+	if l.dark.Load() {
+		time.Sleep(10 * ms) // or an unpaced sender would stop the clock
+		return len(b), nil
+	}
+	return l.Conn.Write(b)
+}
+
+func (l severableLine) Read(b []byte) (int, error) {
+	for {
+		if n, err := l.Conn.Read(b); err != nil || !l.dark.Load() {
+			return n, err
+		}
+	}
+}
+
+func (s *severable) wrap(c net.Conn) transport.Line {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lines = append(s.lines, c)
+	if datagrams, ok := c.(transport.DatagramLine); ok {
+		return transport.AsDatagrams(severableLine{c, &s.dark}, datagrams.MaxDatagramSize())
+	}
+	return severableLine{c, &s.dark}
+}
+
+func (s *severable) closeLines() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, line := range s.lines {
+		_ = line.Close()
+	}
+}
+
+var cutShortCauses = []string{"cancelled", "server closed", "route lost", "line closed"}
+
+// cutShort runs a test that ends for a cause, so long after it starts. It returns
+// the client's result and the server's.
+func cutShort(t *testing.T, config speedtest.Config, serve serveFunc, path *netsim.Path, cause string, after time.Duration) []*speedtest.Result {
+	var mu sync.Mutex
+	var results []*speedtest.Result
+	server := &speedtest.Server{OnResult: func(_ *speedtest.Request, res *speedtest.Result) {
+		mu.Lock()
+		defer mu.Unlock()
+		results = append(results, res)
+	}}
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var lines severable
+	cut := map[string]func(){
+		"cancelled": cancel, "server closed": func() { _ = server.Close() },
+		"route lost": func() { lines.dark.Store(true) }, "line closed": lines.closeLines,
+	}[cause]
+	config.OnStart = func() { time.AfterFunc(after, cut) }
+	res, _ := attempt(ctx, t, config, wrapped(serve(t, server, path), lines.wrap))
+	time.Sleep(2 * time.Minute)
+	mu.Lock()
+	defer mu.Unlock()
+	return append([]*speedtest.Result{res}, results...)
+}
+
+func TestNoFigureIsAboveThePathHoweverATestEnds(t *testing.T) {
+	var failed, timed int
+	for seed := range seeds(400) {
+		cause := cutShortCauses[seed%4]
+		virtual(t, fmt.Sprint(seed, " ", cause), func(t *testing.T) {
+			random := rand.New(rand.NewPCG(seed, 2))
+			up, down, config := randomLink(random), randomLink(random), randomConfig(random)
+			serve := pick(random, serveStreams, serveDatagrams, servePackets)
+			if config.Plain = config.Bytes == 0 && !config.Incompressible && random.IntN(5) == 0; config.Plain {
+				serve = serveStreams
+			}
+			if up.Rate*down.Rate > 0 && random.IntN(2) == 0 {
+				serve, config.Rate, config.PayloadSize = serveStreams, speedtest.Unlimited, pick(random, 1000, 50_000)
+			}
+			var count ledger
+			after := time.Duration(random.Int64N(int64(pick(random, 20*ms, config.Warmup+config.Duration))))
+			results := cutShort(t, config, serve, count.path(up, down, seed), cause, after)
+			for _, res := range results {
+				for direction, flow := range res.Flows {
+					link, carried := up, count.up.Counts()
+					if direction == speedtest.Download {
+						link, carried = down, count.down.Counts()
+					}
+					checkPartial(t, res, flow, link)
+					if r := flow.Receiver; res.Settings.CountsLoss() && (r.Packets > carried.Delivered || r.Lost > carried.Sent-r.Packets) {
+						t.Errorf("%s: the receiver has %+v, and the link %+v", direction, r, carried)
+					}
+				}
+			}
+			if !results[0].Success {
+				if failed++; only(results[0]).Timing != "" {
+					timed++
+				}
+			}
+		})
+	}
+	if failed < int(seeds(400))/2 || timed < failed/10 {
+		t.Errorf("only %d tests were cut short, and %d of those had a rate", failed, timed)
+	}
+}
+
+// checkPartial checks a flow's rate and intervals against its link and its target.
+func checkPartial(t *testing.T, res *speedtest.Result, flow *speedtest.Flow, link netsim.Link) {
+	t.Helper()
+	target := res.Settings.Rate * speedtest.Rate(len(res.Streams))
+	if link.Rate > 0 && flow.Rate > link.Rate || target > 0 && flow.Rate > target || (flow.Rate > 0) != (flow.Timing != "") {
+		t.Errorf("%.0f bit/s on a link of %v with a target of %v, timed by %q", flow.Rate, link.Rate, target, flow.Timing)
+	}
+	if n := len(flow.Intervals); n > 0 && flow.Intervals[n-1].End == flow.Intervals[n-1].Start {
+		t.Errorf("the last interval took no time: %+v", flow.Intervals[n-1])
+	}
+}
+
+func TestATestCutShortInItsFirstSecondReadsItsRate(t *testing.T) {
+	for _, cause := range cutShortCauses {
+		t.Run(cause, func(t *testing.T) {
+			eachWay(t, func(t *testing.T, direction speedtest.Direction) {
+				config := speedtest.Config{Direction: direction, Rate: 10 * mbit}
+				path := symmetric(netsim.Link{Delay: ms, Rate: 10_000 * mbit})
+				near(t, "after 0.8 s", only(cutShort(t, config, serveStreams, path, cause, 800*ms)[0]).Rate, 10*mbit, 0.001)
+				// One frame shows only how fast the last hop is.
+				config.Rate, config.Bytes = speedtest.Unlimited, 1<<30
+				if flow := only(cutShort(t, config, serveStreams, path, cause, 3*ms)[0]); flow.Rate != 0 || flow.Timing != "" {
+					t.Errorf("after 3 ms: %v, timed by %q", flow.Rate, flow.Timing)
+				}
+			})
+		})
+	}
+}
+
+func TestBytesHeldBackAndLetGoTogetherAreNoFaster(t *testing.T) {
+	eachWay(t, func(t *testing.T, direction speedtest.Direction) {
+		// It is as if a slow path ended in a proxy that forwards whole files.
+		path := symmetric(netsim.Link{Delay: ms, Script: func(d netsim.Datagram) netsim.Fault {
+			if h := headerOf(d.Data); h.Type == frame.Data {
+				return netsim.Fault{Delay: 200*ms + time.Duration(h.Sequence)*time.Microsecond}
+			}
+			return netsim.Fault{}
+		}})
+		config := speedtest.Config{Direction: direction, Rate: speedtest.Unlimited, Bytes: 250_000, PayloadSize: 1000}
+		near(t, "rate", only(succeed(t, config, serveDatagrams(t, new(speedtest.Server), path))).Rate, 10*mbit, 0.01)
+	})
+}

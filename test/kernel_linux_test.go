@@ -1,0 +1,48 @@
+package test
+
+import (
+	"errors"
+	"net"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/transport"
+)
+
+func TestATransferPastFourGibibytesIsExact(t *testing.T) {
+	const bytes = 1<<32 + 1
+	flow := succeed(t, speedtest.Config{Bytes: bytes}, transport.TCP(serveLoopback(t, new(speedtest.Server)))).Upload
+	if flow.Sender.Bytes != bytes || flow.Receiver.Bytes != bytes || flow.Receiver.Packets != 1<<15+1 {
+		t.Errorf("sent %+v, received %+v", flow.Sender, flow.Receiver)
+	}
+}
+
+func TestLentBytesVerifyOverManyLapsOfThePool(t *testing.T) {
+	const payload, frames = 64 << 10, 1<<14 + 100
+	config := speedtest.Config{Direction: speedtest.Download, PayloadSize: payload, Bytes: payload * frames, Verify: true}
+	if r := succeed(t, config, transport.TCP(serveLoopback(t, new(speedtest.Server)))).Download.Receiver; r.Valid != frames {
+		t.Errorf("receiver: %+v", r)
+	}
+}
+
+func TestAUDPServerThatIsGoneIsARefusal(t *testing.T) {
+	for _, direction := range []speedtest.Direction{speedtest.Upload, speedtest.Download} {
+		conn := must(transport.Socket{}.ListenUDP(t.Context(), "127.0.0.1:0"))
+		server := new(speedtest.Server)
+		serving(t, server, func() error { return server.ServePacket(conn) })
+		config := speedtest.Config{Direction: direction, Duration: time.Minute, Interval: 100 * ms, Rate: 1 * mbit}
+		config.OnStart = func() {
+			// Connected to itself, the socket keeps its port and refuses others.
+			self := &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: conn.LocalAddr().(*net.UDPAddr).Port}
+			_ = must(conn.SyscallConn()).Control(func(fd uintptr) { must(0, unix.Connect(int(fd), self)) })
+		}
+		for _, when := range []string{"during the test", "before it"} {
+			if _, err := attempt(t.Context(), t, config, transport.UDP(conn.LocalAddr().String())); !errors.Is(err, speedtest.ErrRefused) {
+				t.Errorf("%s, %s: %v", direction, when, err)
+			}
+		}
+	}
+}
