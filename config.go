@@ -132,6 +132,33 @@ type Config struct {
 	Logger *slog.Logger
 }
 
+// Validate returns the [*ConfigError] that [NewClient] would. A setting that does not
+// suit the line shows only when the test runs.
+func (c Config) Validate() error {
+	c = c.withDefaults()
+	return c.check()
+}
+
+// PingConfig describes a run of latency probes. The zero value sends one a second
+// until the context ends.
+type PingConfig struct {
+	// Interval is the time between probes. It defaults to 1 s.
+	Interval time.Duration
+	// Duration bounds the sending. Zero means until the context ends, or the
+	// server's limit on a test's length.
+	Duration time.Duration
+	// Length is the size of each probe and its reply, from 92 to 9,000 bytes.
+	// It defaults to the least.
+	Length int
+	// DSCP, Key and ConnectTimeout are as in [Config].
+	DSCP           int
+	Key            []byte
+	ConnectTimeout time.Duration
+	// OnProbe is called with what became of each probe, from the goroutine that
+	// called [Ping].
+	OnProbe func(stats.Probe)
+}
+
 // A ConfigError reports a field whose value cannot be used.
 type ConfigError struct {
 	// Field is the name of the Go field.

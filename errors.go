@@ -7,8 +7,7 @@ import (
 	"syscall"
 	"unicode"
 
-	"github.com/speedtest/speedtest/internal/engine"
-	"github.com/speedtest/speedtest/internal/extension"
+	"github.com/speedtest/speedtest/internal/measure"
 )
 
 // The kinds of failure, for [errors.Is].
@@ -39,16 +38,16 @@ var (
 type PeerError struct {
 	// Reason is the peer's own text, with control characters replaced.
 	Reason string
-	code   extension.Code
+	code   measure.Code
 }
 
 func (e *PeerError) Error() string {
 	switch e.code {
-	case extension.Refused:
+	case measure.Refused:
 		return "refused by the peer: " + e.Reason
-	case extension.Busy:
+	case measure.Busy:
 		return "the server is busy: " + e.Reason
-	case extension.Stopped:
+	case measure.Stopped:
 		return "stopped by the peer: " + e.Reason
 	}
 	return "the peer reports: " + e.Reason
@@ -83,15 +82,15 @@ func (e *CorruptionError) Error() string {
 // Unwrap returns [ErrCorrupt].
 func (e *CorruptionError) Unwrap() error { return ErrCorrupt }
 
-func kindOf(code extension.Code) error {
+func kindOf(code measure.Code) error {
 	switch code {
-	case extension.Refused:
+	case measure.Refused:
 		return ErrRefused
-	case extension.Busy:
+	case measure.Busy:
 		return ErrBusy
-	case extension.TimedOut:
+	case measure.TimedOut:
 		return ErrTimeout
-	case extension.ProtocolError:
+	case measure.ProtocolError:
 		return ErrProtocol
 	}
 	return nil
@@ -109,7 +108,10 @@ const errWSAConnRefused = syscall.Errno(10061)
 
 // publicError gives an error from the engine the types that callers match.
 func publicError(err error) error {
-	if failure, ok := errors.AsType[*engine.Failure](err); ok {
+	if errors.As(err, new(*kindError)) {
+		return err
+	}
+	if failure, ok := errors.AsType[*measure.Failure](err); ok {
 		if failure.Remote {
 			return &PeerError{Reason: printable(failure.Err.Error()), code: failure.Code}
 		}
@@ -136,5 +138,5 @@ func printable(text string) string {
 // isStop reports whether the peer chose to end the test.
 func isStop(err error) bool {
 	peer, ok := errors.AsType[*PeerError](err)
-	return ok && peer.code == extension.Stopped
+	return ok && peer.code == measure.Stopped
 }

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest/frame"
-	"github.com/speedtest/speedtest/internal/engine"
-	"github.com/speedtest/speedtest/internal/extension"
+	"github.com/speedtest/speedtest/internal/flow"
+	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/stats"
 )
 
@@ -64,7 +64,7 @@ func (r *Result) addFinding(code string, direction Direction, format string, arg
 }
 
 // explain adds the findings that the lines of a measured result give evidence for.
-func (r *Result) explain(records []lineRecord) {
+func (r *Result) explain(records []measure.Line) {
 	flatOut := r.Settings.Rate == 0
 	for direction, flow := range r.Flows {
 		f := flowEvidence{r, flow, records, direction}
@@ -75,13 +75,13 @@ func (r *Result) explain(records []lineRecord) {
 	}
 	client, server := endEvidence{name: "client", sends: r.Upload, receives: r.Download}, endEvidence{name: "server", sends: r.Download, receives: r.Upload}
 	for i := range records {
-		atClient, atServer, _, _ := records[i].ends()
+		atClient, atServer := records[i].Ends()
 		client.add(atClient)
 		server.add(atServer)
 	}
 	for _, end := range []*endEvidence{&client, &server} {
-		if end.retreat != "" {
-			r.addFinding(FindingFastPathOff, "", "The %s had to give up a fast path, so it used more CPU: %s.", end.name, printable(end.retreat))
+		if end.fallback != "" {
+			r.addFinding(FindingFastPathOff, "", "The %s had to give up a fast path, so it used more CPU: %s.", end.name, printable(end.fallback))
 		}
 		// The kernel's arrival times are true however late they are read.
 		if end.stalled >= longStall && (end.sends != nil || !end.stamped) {
@@ -100,15 +100,15 @@ type endEvidence struct {
 	name            string
 	sends, receives *Flow // nil if it does not
 
-	retreat      string
+	fallback     string
 	stalled      time.Duration
 	stamped      bool
 	cpuLimit     int64
 	otherTraffic int64
 }
 
-func (e *endEvidence) add(s *extension.Status) {
-	e.retreat, e.stalled = cmp.Or(e.retreat, s.Retreat), max(e.stalled, s.Stalled)
+func (e *endEvidence) add(s *measure.Report) {
+	e.fallback, e.stalled = cmp.Or(e.fallback, s.Fallback), max(e.stalled, s.Stalled)
 	e.cpuLimit, e.otherTraffic = max(e.cpuLimit, s.CPULimit), max(e.otherTraffic, s.OtherTraffic)
 	e.stamped = e.stamped || s.Receiving != nil && s.Receiving.Stamped
 }
@@ -178,7 +178,7 @@ func (r *Result) explainPlainServer() {
 type flowEvidence struct {
 	result    *Result
 	flow      *Flow
-	records   []lineRecord
+	records   []measure.Line
 	direction Direction
 }
 
@@ -205,14 +205,14 @@ func (f *flowEvidence) size() {
 		}
 	}
 	for i := range f.records {
-		leg := f.records[i].leg(f.direction)
-		if leg.sent != nil {
-			lower(leg.sent.MaxDatagram)
+		leg := f.records[i].Leg(f.direction.set())
+		if leg.Sent != nil {
+			lower(leg.Sent.MaxDatagram)
 		}
-		if leg.received != nil {
-			lower(leg.received.MaxDatagram)
+		if leg.Received != nil {
+			lower(leg.Received.MaxDatagram)
 		}
-		refused = refused || errors.As(f.records[i].err, new(*engine.SizeError)) && leg.sent != nil
+		refused = refused || errors.As(f.records[i].Err, new(*flow.SizeError)) && leg.Sent != nil
 	}
 	switch {
 	case size > limit:
@@ -236,7 +236,7 @@ func (f *flowEvidence) windows() {
 		return 100 * share, share >= limitedShare
 	}
 	// A forwarder closes its window whenever the rest of the path is the slower part.
-	if percent, mostly := limited(path.ReceiveWindowLimited); mostly && f.records[0].firstHopIsThePath(path) {
+	if percent, mostly := limited(path.ReceiveWindowLimited); mostly && firstHopIsThePath(&f.records[0], path) {
 		f.add(FindingReceiveWindow, "The first hop's receive window held the sender back %.0f%% of the time: "+
 			"the other side reads slowly, or its buffer is too small for this round trip.", percent)
 	}
@@ -259,7 +259,7 @@ func (f *flowEvidence) shortfall() bool {
 
 // firstHopIsThePath reports whether a sender's connection reaches the other end, as
 // their ports show, or else covers most of the way there.
-func (r *lineRecord) firstHopIsThePath(hop *stats.Path) bool {
-	client, server, _, _ := r.ends()
-	return client.Ports != 0 && client.Ports == server.Ports || r.params != nil && hop.MinRTT >= max(localHop, r.params.RTT/2)
+func firstHopIsThePath(l *measure.Line, hop *stats.Path) bool {
+	client, server := l.Ends()
+	return client.Ports != 0 && client.Ports == server.Ports || l.Spec != nil && hop.MinRTT >= max(localHop, l.Spec.RTT/2)
 }

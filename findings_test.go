@@ -5,31 +5,31 @@ import (
 	"testing"
 	"time"
 
-	"github.com/speedtest/speedtest/internal/engine"
-	"github.com/speedtest/speedtest/internal/extension"
+	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/stats"
 )
 
 // An upload is a healthy one, for a case to add evidence to.
 type upload struct {
 	*Result
-	client, server *extension.Status
-	params         *engine.Params
+	client, server *measure.Report
+	spec           *measure.Spec
 }
 
-func newUpload() (upload, []lineRecord) {
-	account := &engine.Account{
-		Local: extension.Status{Sending: new(extension.Sending)},
-		Peer:  extension.Status{Receiving: new(extension.Receiving)},
-	}
+func newUpload() (upload, []measure.Line) {
+	lines := []measure.Line{{
+		Spec:  new(measure.Spec),
+		Local: measure.Report{Sending: new(measure.Sending)},
+		Peer:  measure.Report{Receiving: new(measure.Receiving)},
+	}}
 	flow := &Flow{Elapsed: time.Second, Receiver: stats.Received{Bytes: 1000, Packets: 100}}
-	u := upload{&Result{Settings: Settings{Direction: Upload, Streams: 1, PayloadSize: 1400}, Upload: flow}, &account.Local, &account.Peer, new(engine.Params)}
-	return u, []lineRecord{{params: u.params, account: account}}
+	res := &Result{Settings: Settings{Direction: Upload, Streams: 1, PayloadSize: 1400}, Upload: flow}
+	return upload{res, &lines[0].Local, &lines[0].Peer, lines[0].Spec}, lines
 }
 
 func (u upload) windowLimited(share float64, hop, path time.Duration) {
 	u.Upload.Path = &stats.Path{MinRTT: hop, Busy: new(time.Second), ReceiveWindowLimited: new(time.Duration(share * 1e9))}
-	u.params.RTT = path
+	u.spec.RTT = path
 }
 
 func TestFindingsFollowTheirEvidence(t *testing.T) {
@@ -79,7 +79,7 @@ func TestFindingsFollowTheirEvidence(t *testing.T) {
 		"loss on the path":        {func(u upload) { u.Upload.Receiver.Lost, u.Upload.Receiver.LocalDrops = 2, new(int64(0)) }, "", ""},
 		"short of the target":     {func(u upload) { paced(u, 97) }, FindingSenderShort, "97 bit/s"},
 		"near the target":         {func(u upload) { paced(u, 99) }, "", ""},
-		"a fast path refused":     {func(u upload) { u.server.Retreat = "no pipe" }, FindingFastPathOff, "server had to give up"},
+		"a fast path refused":     {func(u upload) { u.server.Fallback = "no pipe" }, FindingFastPathOff, "server had to give up"},
 
 		"a stopped receiver":       {func(u upload) { u.server.Stalled = 2 * time.Second }, FindingStalled, "server's process did not run for 2s"},
 		"with the kernel's times":  {func(u upload) { u.server.Stalled, u.server.Receiving.Stamped = 2*time.Second, true }, "", ""},
@@ -117,7 +117,7 @@ func TestALoadThatFillsNoQueueIsNamed(t *testing.T) {
 		u, records := newUpload()
 		u.Upload.Path, u.Latency = &stats.Path{Congestion: c.congestion}, &Latency{Added: new(2 * time.Millisecond)}
 		u.client.Ports, u.server.Ports = 1, c.ports
-		new(latencyRun).explain(u.Result, &records[0])
+		new(latency).explain(u.Result, &records[0])
 		expectFindings(t, name, u.Result, c.code, "")
 	}
 }

@@ -3,6 +3,7 @@ package speedtest
 import (
 	"time"
 
+	"github.com/speedtest/speedtest/internal/unitjson"
 	"github.com/speedtest/speedtest/stats"
 )
 
@@ -19,6 +20,8 @@ type Result struct {
 	Start time.Time `json:"start"`
 	// Peer describes the other end, if the dialer or the line can.
 	Peer string `json:"peer,omitempty"`
+	// Protocol names what the two ends spoke, which is "spt1".
+	Protocol string `json:"protocol,omitempty"`
 	// PlainPeer is set if the test ran without the protocol extension.
 	PlainPeer bool `json:"plain_peer,omitzero"`
 	// TestID is shared by the results that a server gives for the lines of one
@@ -152,3 +155,33 @@ func (r *Result) Flows(yield func(Direction, *Flow) bool) {
 		yield(Download, r.Download)
 	}
 }
+
+// MarshalJSON implements [json.Marshaler].
+func (s Settings) MarshalJSON() ([]byte, error) { return unitjson.Marshal(&s) }
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (s *Settings) UnmarshalJSON(b []byte) error { return unitjson.Unmarshal(b, s) }
+
+// MarshalJSON implements [json.Marshaler].
+func (f Flow) MarshalJSON() ([]byte, error) { return unitjson.Marshal(&f) }
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (f *Flow) UnmarshalJSON(b []byte) error { return unitjson.Unmarshal(b, f) }
+
+// MarshalJSON implements [json.Marshaler].
+func (s Stream) MarshalJSON() ([]byte, error) { return unitjson.Marshal(&s) }
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (s *Stream) UnmarshalJSON(b []byte) error { return unitjson.Unmarshal(b, s) }
+
+// MarshalJSON implements [json.Marshaler].
+func (l Latency) MarshalJSON() ([]byte, error) { return unitjson.Marshal(&l) }
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (l *Latency) UnmarshalJSON(b []byte) error { return unitjson.Unmarshal(b, l) }
+
+// MarshalJSON implements [json.Marshaler].
+func (i LatencyInterval) MarshalJSON() ([]byte, error) { return unitjson.Marshal(&i) }
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (i *LatencyInterval) UnmarshalJSON(b []byte) error { return unitjson.Unmarshal(b, i) }

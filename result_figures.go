@@ -6,94 +6,46 @@ import (
 	"math"
 	"time"
 
-	"github.com/speedtest/speedtest/frame"
-	"github.com/speedtest/speedtest/internal/engine"
-	"github.com/speedtest/speedtest/internal/extension"
+	"github.com/speedtest/speedtest/internal/measure"
+	"github.com/speedtest/speedtest/internal/spt1"
 	"github.com/speedtest/speedtest/stats"
 )
 
-// A lineRecord is all that one end knows of one line.
-type lineRecord struct {
-	id       int
-	atServer bool
-	params   *engine.Params  // nil if the line was never greeted
-	account  *engine.Account // nil if it never opened
-	err      error
-
-	dial, firstReply *time.Duration
-}
-
-// A leg is one direction of one line. Either account is nil if it is unknown.
-type leg struct {
-	sent                         *extension.Sending
-	received                     *extension.Receiving
-	senderSource, receiverSource stats.Source
-	path                         *stats.Path
-	// whole is set if both accounts cover the whole transfer.
-	whole bool
-}
-
-// ends returns the client's status and the server's, and whose count each is.
-func (r *lineRecord) ends() (client, server *extension.Status, clientSource, serverSource stats.Source) {
-	if r.account == nil {
-		return new(extension.Status), new(extension.Status), "", ""
-	}
-	peer := stats.PlainPeer
-	if r.params.Has(frame.Extended) {
-		peer = stats.Peer
-	}
-	if r.atServer {
-		return &r.account.Peer, &r.account.Local, peer, stats.Local
-	}
-	return &r.account.Local, &r.account.Peer, stats.Local, peer
-}
-
-func (r *lineRecord) leg(direction Direction) leg {
-	sender, receiver, senderSource, receiverSource := r.ends()
-	if direction == Download {
-		sender, receiver, senderSource, receiverSource = receiver, sender, receiverSource, senderSource
-	}
-	return leg{
-		sent: sender.Sending, received: receiver.Receiving, path: sender.Path,
-		senderSource: senderSource, receiverSource: receiverSource,
-		whole: sender.Reached&extension.Ended != 0 && receiver.Reached&(extension.SawEnd|extension.Reported) != 0,
-	}
-}
-
 // measure fills in the figures of the lines, and their totals.
-func (r *Result) measure(records []lineRecord) {
-	r.Schema, r.Start = Schema, r.Start.Round(0)
-	flows := func(records ...lineRecord) (upload, download *Flow) {
-		if d := r.Settings.Direction; d == Upload || d == Bidirectional {
-			upload = newFlow(Upload, r.Settings.Rate, records)
+func (r *Result) measure(records []measure.Line) {
+	r.Schema, r.Protocol, r.Start = Schema, spt1.Name, r.Start.Round(0)
+	flows := func(records ...measure.Line) (upload, download *Flow) {
+		if r.Settings.Direction.set()&measure.Upload != 0 {
+			upload = newFlow(measure.Upload, r.Settings.Rate, records)
 		}
-		if d := r.Settings.Direction; d == Download || d == Bidirectional {
-			download = newFlow(Download, r.Settings.Rate, records)
+		if r.Settings.Direction.set()&measure.Download != 0 {
+			download = newFlow(measure.Download, r.Settings.Rate, records)
 		}
 		return upload, download
 	}
 	r.Upload, r.Download = flows(records...)
 	for _, record := range records {
-		stream := Stream{ID: record.id, Dial: record.dial, FirstReply: record.firstReply}
-		if record.account != nil {
+		stream := Stream{ID: record.Stream, Dial: record.Dial, FirstReply: record.FirstReply}
+		if spec := record.Spec; spec != nil {
 			stream.Upload, stream.Download = flows(record)
-			if record.params.Has(frame.Extended) {
-				r.TestID = testIDText(record.params.TestID)
-			} else {
-				r.PlainPeer = true
-			}
-			if !record.atServer || !r.PlainPeer {
-				stream.RTT = new(record.params.RTT)
+			r.TestID, r.PlainPeer = cmp.Or(r.TestID, testIDText(spec)), r.PlainPeer || spec.Plain
+			if record.Role == measure.Client || !spec.Plain {
+				stream.RTT = new(spec.RTT)
 			}
 		}
 		r.Streams = append(r.Streams, stream)
-		client, server, _, _ := record.ends()
+		client, server := record.Ends()
 		r.ClientCPU, r.ServerCPU = mostCores(r.ClientCPU, client.CPU), mostCores(r.ServerCPU, server.CPU)
 		r.OneProcess = r.OneProcess || client.Process != 0 && client.Process == server.Process
 	}
 }
 
-func testIDText(id uint64) string { return fmt.Sprintf("%016x", id) }
+func testIDText(spec *measure.Spec) string {
+	if spec.Plain {
+		return ""
+	}
+	return fmt.Sprintf("%016x", spec.TestID)
+}
 
 func mostCores(cores *float64, thousandths *int64) *float64 {
 	if thousandths != nil && (cores == nil || float64(*thousandths)/1000 > *cores) {
@@ -102,59 +54,43 @@ func mostCores(cores *float64, thousandths *int64) *float64 {
 	return cores
 }
 
-// A span is the time from the earliest start to the latest end of several.
-type span struct {
-	from, to time.Duration
-	set      bool
-}
-
-// include reports whether the span now begins at from.
-func (s *span) include(from, to time.Duration) bool {
-	if !s.set {
-		*s = span{from, to, true}
-	}
-	s.from, s.to = min(s.from, from), max(s.to, to)
-	return s.from == from
-}
-
-func (s *span) length() time.Duration { return max(s.to-s.from, 0) }
-
 // newFlow totals one direction of some lines. The rate is not a sum of rates,
 // which would flatter streams that ran one after another.
-func newFlow(direction Direction, target Rate, records []lineRecord) *Flow {
+func newFlow(direction measure.Direction, target Rate, records []measure.Line) *Flow {
 	var (
 		flow              Flow
-		sending, arriving span
+		sending, arriving measure.Cover
 		delivered         int64
 		paths             []*stats.Path
 		timing            Timing
+		rtt               time.Duration
 		whole             = true
 	)
 	for i := range records {
-		leg := records[i].leg(direction)
-		paths, whole = append(paths, leg.path), whole && leg.whole
-		if sent := leg.sent; sent != nil {
-			addSent(&flow.Sender, sent, leg.senderSource)
+		leg := records[i].Leg(direction)
+		paths, whole = append(paths, leg.Path), whole && leg.Whole
+		if sent := leg.Sent; sent != nil {
+			addSent(&flow.Sender, sent, leg.SenderSource)
 			if sent.Packets > 0 {
-				sending.include(sent.From, sent.To)
+				sending.Include(sent.Span, records[i].Spec.RTT)
 			}
 		}
-		if leg.received == nil {
+		if leg.Received == nil {
 			continue
 		}
-		addReceived(&flow.Receiver, &leg.received.Received, leg.receiverSource, direction == Upload)
-		if leg.received.Bytes > 0 && arriving.include(leg.received.From, leg.received.To) {
-			timing = leg.timing()
+		addReceived(&flow.Receiver, &leg.Received.Received, leg.ReceiverSource, direction == measure.Upload)
+		if leg.Received.Bytes > 0 && arriving.Include(leg.Received.Span, records[i].Spec.RTT) {
+			timing, rtt = timingOf(&leg), records[i].Spec.RTT
 		}
-		delivered += leg.delivered()
+		delivered += deliveredBytes(&leg)
 	}
 	flow.Path = mergePaths(paths)
-	flow.Sender.Elapsed = sending.length()
+	flow.Sender.Elapsed = sending.Length()
 	flow.Sender.Rate = stats.RateOf(flow.Sender.Bytes, flow.Sender.Elapsed)
-	flow.Elapsed = arriving.length()
+	flow.Elapsed = arriving.Length()
 	if whole {
 		flow.Elapsed = max(flow.Elapsed, flow.Sender.Elapsed)
-	} else if flow.Elapsed = partialTime(flow.Elapsed, delivered, target*Rate(len(records))); flow.Elapsed == 0 {
+	} else if flow.Elapsed = partialTime(flow.Elapsed, rtt, delivered, target*Rate(len(records))); flow.Elapsed == 0 {
 		return &flow
 	}
 	if flow.Rate = stats.RateOf(delivered, flow.Elapsed); flow.Rate > 0 {
@@ -169,37 +105,38 @@ const minPartial = 100 * time.Millisecond
 
 // partialTime returns the time over which the bytes of a test that was cut short
 // arrived, or 0 if it is too little. The sender's account ends at another moment,
-// so its schedule stands in for it.
-func partialTime(arriving time.Duration, bytes int64, target Rate) time.Duration {
+// so its schedule stands in for it, and a part of the round trip allows for jitter
+// that delayed the first arrival.
+func partialTime(arriving, rtt time.Duration, bytes int64, target Rate) time.Duration {
 	if arriving < minPartial {
 		return 0
 	}
-	if target == 0 {
+	if arriving += rtt / 4; target == 0 {
 		return arriving
 	}
 	return max(arriving, time.Duration(min(math.Ceil(float64(bytes)*8e9/float64(target)), math.MaxInt64/2)))
 }
 
-func (l *leg) timing() Timing {
+func timingOf(l *measure.Leg) Timing {
 	switch {
-	case l.receiverSource == stats.PlainPeer:
+	case l.ReceiverSource == stats.PlainPeer:
 		return TimedByRoundTrip
-	case l.received.FromFirstWrite:
+	case l.Received.FromFirstWrite:
 		return TimedFromFirstWrite
 	}
 	return TimedByArrivals
 }
 
-// delivered returns the bytes that count towards a rate. A plain server's include
+// deliveredBytes returns the bytes that count towards a rate. A plain server's include
 // duplicates, though they cannot stand for more than was sent.
-func (l *leg) delivered() int64 {
-	if l.receiverSource == stats.PlainPeer && l.sent != nil {
-		return min(l.received.Bytes, l.sent.Bytes)
+func deliveredBytes(l *measure.Leg) int64 {
+	if l.ReceiverSource == stats.PlainPeer && l.Sent != nil {
+		return min(l.Received.Bytes, l.Sent.Bytes)
 	}
-	return l.received.Bytes
+	return l.Received.Bytes
 }
 
-func addSent(total *stats.Sent, s *extension.Sending, source stats.Source) {
+func addSent(total *stats.Sent, s *measure.Sending, source stats.Source) {
 	total.Source = source
 	total.Bytes += s.Bytes
 	total.Packets += s.Packets

@@ -6,36 +6,37 @@ import (
 	"fmt"
 
 	"github.com/speedtest/speedtest/frame"
-	"github.com/speedtest/speedtest/internal/engine"
+	"github.com/speedtest/speedtest/internal/measure"
+	"github.com/speedtest/speedtest/internal/udp"
 )
 
-// judge decides whether a measured test succeeded, and returns why not. The
-// failure is one that belongs to no stream, or nil.
-func (r *Result) judge(records []lineRecord, failure error) error {
+// judge decides whether a measured test succeeded, and returns why not. The failure
+// is one that belongs to no stream, or nil. nameSource, if set, may say more of damage.
+func (r *Result) judge(records []measure.Line, failure error, nameSource func(*CorruptionError) string) error {
 	var first, abandoned error
-	var firstLine *lineRecord
 	failed := 0
 	for i := range records {
-		err := records[i].failure()
+		err := failureOf(&records[i])
 		if err == nil {
 			continue
 		}
 		r.Streams[i].Error = err.Error()
 		if r.Settings.Streams > 1 && !errors.Is(err, ErrCorrupt) {
-			err = fmt.Errorf("stream %d: %w", records[i].id, err)
+			err = fmt.Errorf("stream %d: %w", records[i].Stream, err)
 		}
 		if errors.Is(err, errAbandoned) {
 			abandoned = err
-			continue
-		}
-		if failed++; first == nil || errors.Is(err, ErrCorrupt) && !errors.Is(first, ErrCorrupt) {
-			first, firstLine = err, &records[i]
+		} else if failed++; first == nil || errors.Is(err, ErrCorrupt) && !errors.Is(first, ErrCorrupt) {
+			first = err
 		}
 	}
-	if first != nil {
-		first = r.nameSource(first, firstLine)
+	if damage, ok := errors.AsType[*CorruptionError](first); ok && nameSource != nil {
+		if source := nameSource(damage); source != "" {
+			first = fmt.Errorf("%w; %s", first, source)
+		}
 	}
-	if failed > 1 {
+	// Those that were abandoned might have failed too.
+	if failed > 1 && abandoned == nil {
 		first = fmt.Errorf("%w (%d of %d streams failed)", first, failed, len(records))
 	}
 	err := cmp.Or(first, abandoned, r.undelivered(), failure)
@@ -46,51 +47,27 @@ func (r *Result) judge(records []lineRecord, failure error) error {
 	return err
 }
 
-// failure returns why a line failed. Damage comes first, since it may be what
+// failureOf returns why a line failed. Damage comes first, since it may be what
 // broke the line.
-func (r *lineRecord) failure() error {
-	err := r.err
-	damage := cmp.Or(r.damage(Upload), r.damage(Download))
-	if damage != nil && err != nil {
-		return fmt.Errorf("%w; then %w", damage, err)
+func failureOf(l *measure.Line) error {
+	damage := cmp.Or(damageOf(l, Upload), damageOf(l, Download))
+	if damage != nil && l.Err != nil {
+		return fmt.Errorf("%w; then %w", damage, l.Err)
 	}
-	return cmp.Or(damage, err)
+	return cmp.Or(damage, l.Err)
 }
 
-func (r *lineRecord) damage(direction Direction) error {
-	switch received := r.leg(direction).received; {
+func damageOf(l *measure.Line, direction Direction) error {
+	switch received := l.Leg(direction.set()).Received; {
 	case received == nil:
 	case received.Damage != nil:
 		d := received.Damage
-		return &CorruptionError{Direction: direction, Stream: r.id, Sequence: d.Sequence, Warmup: d.Warmup, Offset: d.Offset}
+		return &CorruptionError{Direction: direction, Stream: l.Stream, Sequence: d.Sequence, Warmup: d.Warmup, Offset: d.Offset}
 	case received.ValidationErrors > 0:
 		return fmt.Errorf("%w: the server found %d damaged frames in the %s of stream %d, and does not say where",
-			ErrCorrupt, received.ValidationErrors, direction, r.id)
+			ErrCorrupt, received.ValidationErrors, direction, l.Stream)
 	}
 	return nil
-}
-
-// nameSource adds to a client's corruption error whose bytes came instead, if they
-// can be found.
-func (r *Result) nameSource(err error, line *lineRecord) error {
-	damage, ok := errors.AsType[*CorruptionError](err)
-	if !ok || line.atServer {
-		return err
-	}
-	// Other lines may have been well ahead of the last that was heard of them.
-	frames := 2*uint64(damage.Sequence) + 16<<20/uint64(r.Settings.PayloadSize) + 1
-	source, found := engine.FindSource(*line.params, line.leg(damage.Direction).received.Damage.Found, frames)
-	direction := Upload
-	if source.Direction == frame.Download {
-		direction = Download
-	}
-	switch {
-	case !found:
-		return err
-	case direction == damage.Direction && source.Stream == damage.Stream:
-		return fmt.Errorf("%w; the wrong bytes are from elsewhere in the same stream, so some were repeated, dropped or reordered", err)
-	}
-	return fmt.Errorf("%w; the wrong bytes are those of the %s of stream %d, so the two may share a buffer", err, direction, source.Stream)
 }
 
 // undelivered fails a direction in which nothing arrived.
@@ -112,6 +89,6 @@ func (r *Result) undelivered() error {
 // likelyTooLarge reports whether a path that carried control frames lost all DATA,
 // and more of it than chance would.
 func (r *Result) likelyTooLarge(flow *Flow) bool {
-	return r.Settings.Mode == UDP && frame.HeaderSize+r.Settings.PayloadSize > engine.SafeDatagram &&
+	return r.Settings.Mode == UDP && frame.HeaderSize+r.Settings.PayloadSize > udp.MinPayload &&
 		flow.Receiver.Bytes == 0 && flow.Receiver.Lost >= 3
 }

@@ -1,13 +1,16 @@
 package speedtest
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
 	"net/netip"
 	"os"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -15,8 +18,12 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/speedtest/speedtest/internal/engine"
-	"github.com/speedtest/speedtest/internal/extension"
+	"github.com/speedtest/speedtest/internal/admit"
+	"github.com/speedtest/speedtest/internal/flow"
+	"github.com/speedtest/speedtest/internal/line"
+	"github.com/speedtest/speedtest/internal/measure"
+	"github.com/speedtest/speedtest/internal/spt1"
+	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/stats"
 	"github.com/speedtest/speedtest/transport"
 )
@@ -26,15 +33,15 @@ import (
 const closeWait = time.Second
 
 var (
-	errShuttingDown = engine.Fail(extension.Busy, "the server is shutting down")
-	errClosing      = engine.Fail(extension.Stopped, "%w", ErrServerClosed)
+	errShuttingDown = measure.Busy.Errorf("the server is shutting down")
+	errClosing      = measure.Stopped.Errorf("%w", ErrServerClosed)
 )
 
 // A Server answers tests. The zero value is ready, and safe to leave running:
 // it has limits, and cannot be turned on a third party.
 //
-// Its fields must not change once it is serving. The callbacks are called once
-// for each line, not for each test, and concurrently.
+// Its fields must not change once it is serving. The callbacks are called
+// concurrently. One that panics ends its own line, and the panic is logged.
 type Server struct {
 	Limits Limits
 	// Key, if set, admits only clients that have it, and so no plain ones.
@@ -54,6 +61,9 @@ type Server struct {
 	// OnResult, if set, gets the result of each line that made a request,
 	// refused or not.
 	OnResult func(*Request, *Result)
+	// OnTest, if set, gets one result for all the lines of a test that were admitted,
+	// after the last one's OnResult.
+	OnTest func(*Result)
 	// OnInterval, if set, gets each line's traffic every Interval, which defaults
 	// to 1 s: what arrived of the upload, and what was sent of the download.
 	OnInterval func(*Request, Direction, stats.Interval)
@@ -68,9 +78,9 @@ type Server struct {
 	open, alive context.Context
 	shut, kill  context.CancelCauseFunc
 
-	admission admission
-	shared    engine.Shared
-	counters  struct{ served, failed, refused, received, sent, strays atomic.Int64 }
+	table    admit.Table
+	shared   flow.Shared
+	counters struct{ served, failed, refused, received, sent, strays atomic.Int64 }
 
 	mu      sync.Mutex
 	lines   int           // goroutines that serve a line
@@ -89,16 +99,13 @@ type ServerStats struct {
 	StrayDatagrams int64
 }
 
-// Serve answers tests on ln with a zero [Server], until ln is closed.
-func Serve(ln net.Listener) error { return new(Server).Serve(ln) }
-
 func (s *Server) init() {
 	s.setup.Do(func() {
 		s.log, s.warnings = orDiscard(s.Logger), rate.NewLimiter(10, 20)
 		s.open, s.shut = context.WithCancelCause(context.Background())
 		s.alive, s.kill = context.WithCancelCause(context.Background())
 		s.drained = make(chan struct{})
-		s.admission.init(s.Limits.withDefaults(), s.Trusted)
+		s.table.Limits, s.table.Trusted = s.Limits.withDefaults(), s.Trusted
 	})
 }
 
@@ -159,27 +166,62 @@ func (s *Server) ServePacket(conn net.PacketConn) error {
 		}
 		closeConn()
 	}()
-	port := engine.NewPort(conn, s.Key, !s.NoFastPaths)
-	port.Open, port.Strays = s.openOnPort, &s.counters.strays
-	if err := port.Serve(s.retrier()); s.open.Err() == nil {
+	if err := s.newMux().Serve(line.NewSocket(conn, s.lineOptions()), s.retrier()); s.open.Err() == nil {
 		return err
 	}
 	return ErrServerClosed
 }
 
+func (s *Server) lineOptions() line.Options {
+	return line.Options{FastPaths: !s.NoFastPaths, Bulk: true}
+}
+
+// newMux returns what sorts the datagrams of one socket into lines.
+func (s *Server) newMux() *line.Mux {
+	screen := &spt1.Screen{Key: s.Key}
+	return &line.Mux{
+		Strays: &s.counters.strays,
+		Route: func(datagram []byte) (line.Key, bool) {
+			test, stream, workload, greets := spt1.Route(datagram)
+			return line.Key{Test: test, Stream: stream, Workload: uint8(workload)}, greets
+		},
+		Greet: func(datagram, from []byte, arrived time.Time) line.Greeting {
+			reply, machine := screen.Greet(datagram, from, udp.MaxPayload, arrived)
+			if machine == nil {
+				return line.Greeting{Reply: reply}
+			}
+			spec := &machine.Agreement().Spec
+			key := line.Key{Test: spec.TestID, Stream: uint32(spec.Stream), Workload: uint8(spec.Workload)}
+			return line.Greeting{Key: key, Offer: func(conn *line.Line) bool {
+				l := s.newLine(conn, "", machine)
+				if l.enter(context.Background()) != nil {
+					return false
+				}
+				go l.serve() //nolint:errcheck // the callback and the log get it
+				return true
+			}}
+		},
+	}
+}
+
 // ServeLine serves one line, whoever dialled it, and closes it. It always returns
 // a Result, which covers that line alone.
-func (s *Server) ServeLine(ctx context.Context, line transport.Line) (*Result, error) {
-	link := engine.NewServerLink(line, !s.NoFastPaths)
-	l := &serverLine{server: s, link: link, start: time.Now()}
-	if err := s.ready(); err != nil {
-		return l.abort(err)
+func (s *Server) ServeLine(ctx context.Context, conn transport.Line) (*Result, error) {
+	return s.ServeLineFrom(ctx, conn, "")
+}
+
+// ServeLineFrom is [Server.ServeLine] for a line whose own address is missing, or is a
+// proxy's. The peer is an IP address, with or without a port, or any other name. It
+// stands in the result, and is whom [Limits.MaxLinesPerAddress] counts the line against.
+func (s *Server) ServeLineFrom(ctx context.Context, conn transport.Line, peer string) (*Result, error) {
+	opened := line.New(conn, s.lineOptions())
+	opened.RequireProof()
+	l := s.newLine(opened, peer, spt1.NewServer(s.Key, opened.MaxDatagram, time.Now()))
+	err := s.ready()
+	if err == nil {
+		err = l.enter(ctx)
 	}
-	if !l.enter(ctx) {
-		return l.abort(ErrServerClosed)
-	}
-	defer l.leave()
-	if err := l.welcome(); err != nil {
+	if err != nil {
 		return l.abort(err)
 	}
 	return l.serve()
@@ -212,7 +254,7 @@ func (s *Server) Stats() ServerStats {
 	s.init()
 	c := &s.counters
 	return ServerStats{
-		ActiveLines: int64(s.admission.active()),
+		ActiveLines: int64(s.table.Running()),
 		Served:      c.served.Load(), Failed: c.failed.Load(), Refused: c.refused.Load(),
 		BytesReceived: c.received.Load(), BytesSent: c.sent.Load(), StrayDatagrams: c.strays.Load(),
 	}
@@ -259,6 +301,20 @@ func (s *Server) warn(message string, args ...any) {
 	if s.warnings.Allow() {
 		s.log.Warn(message, args...)
 	}
+}
+
+// guard calls one of the operator's callbacks. If that panics, it logs the panic, and
+// returns an error that is fit for the client.
+func (s *Server) guard(name string, callback func()) (err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			if err = fmt.Errorf("the server's %s callback failed", name); s.warnings.Allow() {
+				cmp.Or(s.Logger, slog.Default()).Error("panic in a speedtest server's callback", "callback", name, "panic", value, "stack", string(debug.Stack()))
+			}
+		}
+	}()
+	callback()
+	return nil
 }
 
 // retrier returns a function that says whether to go on after an error from

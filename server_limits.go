@@ -3,10 +3,11 @@ package speedtest
 import (
 	"cmp"
 	"math"
+	"net"
 	"time"
 
-	"github.com/speedtest/speedtest/internal/engine"
-	"github.com/speedtest/speedtest/internal/extension"
+	"github.com/speedtest/speedtest/internal/admit"
+	"github.com/speedtest/speedtest/internal/measure"
 )
 
 // Limits bound what clients may ask of a [Server]. A request over one is refused
@@ -16,11 +17,12 @@ type Limits struct {
 	// one hour.
 	MaxDuration time.Duration
 	// MaxTests bounds the tests that send load at once; 1 makes clients take turns.
-	// Probes are no load. By default there is no bound.
+	// [Ping] is no load. By default there is no bound.
 	MaxTests int
 	// MaxLines bounds the lines that are running tests. It defaults to 4,096.
 	MaxLines int
-	// MaxLinesPerAddress bounds those from one IPv4 address or IPv6 /64. It
+	// MaxLinesPerAddress bounds those from one IPv4 address or IPv6 /64, or one
+	// peer of [Server.ServeLineFrom]. Lines with no address count as one peer's. It
 	// defaults to 1,024.
 	MaxLinesPerAddress int
 	// MaxSocketBuffers bounds the bytes of send and receive buffer that clients
@@ -33,17 +35,17 @@ type Limits struct {
 	MaxBytes int64
 }
 
-func (l Limits) withDefaults() Limits {
-	l.MaxDuration = cmp.Or(l.MaxDuration, time.Hour)
-	l.MaxLines = cmp.Or(l.MaxLines, 4096)
-	l.MaxLinesPerAddress = cmp.Or(l.MaxLinesPerAddress, 1024)
-	l.MaxSocketBuffers = cmp.Or(l.MaxSocketBuffers, 256<<20)
+func (l Limits) withDefaults() admit.Limits {
 	if l.MaxRate == Unlimited {
 		l.MaxRate = 0
 	}
-	// No request is longer, and adding to this cannot overflow.
-	l.MaxDuration = min(l.MaxDuration, 4*maxTime)
-	return l
+	return admit.Limits{
+		// No request is longer than 4*maxTime, and adding to that cannot overflow.
+		MaxDuration: min(cmp.Or(l.MaxDuration, time.Hour), 4*maxTime),
+		MaxTests:    l.MaxTests, MaxRate: l.MaxRate, MaxBytes: l.MaxBytes,
+		MaxLines: cmp.Or(l.MaxLines, 4096), MaxLinesPerAddress: cmp.Or(l.MaxLinesPerAddress, 1024),
+		MaxSocketBuffers: cmp.Or(l.MaxSocketBuffers, 256<<20),
+	}
 }
 
 func (l *Limits) check() error {
@@ -60,43 +62,43 @@ func (l *Limits) check() error {
 	)
 }
 
-// refuse returns why a request could never run here, however idle the server.
-func (l *Limits) refuse(p *engine.Params, hasAddress bool) error {
-	over := func(format string, args ...any) error { return engine.Fail(extension.Refused, format, args...) }
-	rate, maxStreams := Rate(p.Rate)*Rate(p.Streams), l.MaxLines
-	if hasAddress {
-		maxStreams = min(maxStreams, l.MaxLinesPerAddress)
-	}
-	switch length := p.Warmup + p.Duration; {
-	case length > l.MaxDuration:
-		return over("a test of %v is over the server's limit of %v", length, l.MaxDuration)
-	case p.Streams > maxStreams:
-		return over("%d streams are over the server's limit of %d lines", p.Streams, maxStreams)
-	case int64(p.SocketBuffer) > l.MaxSocketBuffers/2/int64(p.Streams):
-		return over("two socket buffers of %d bytes for each of %d streams are over the server's limit of %d bytes", p.SocketBuffer, p.Streams, l.MaxSocketBuffers)
-	case p.Probe:
-	case l.MaxRate > 0 && rate == 0:
-		return over("an unlimited rate is over the server's limit of %v", l.MaxRate)
-	case l.MaxRate > 0 && rate > l.MaxRate:
-		return over("%v over all streams is over the server's limit of %v", rate, l.MaxRate)
-	case l.MaxBytes > 0 && declaredBytes(p) > float64(l.MaxBytes):
-		return over("%.0f bytes are over the server's limit of %d", declaredBytes(p), l.MaxBytes)
-	}
-	return nil
+// A Request is a client's wish for one line of a test.
+type Request struct {
+	// Addr is the client's address, or nil if the line has none. That of a plain
+	// client on a datagram line may be forged.
+	Addr net.Addr
+	// TestID is the same for all the lines of a test, and empty if Plain is set.
+	TestID string
+	Stream int
+	// Settings has no zero for "no limit", so that comparing with a maximum is safe.
+	// Rate is then [Unlimited]. Duration is what Bytes take at Rate, or else what
+	// [Limits.MaxDuration] leaves, and the test lasts Warmup more. Bytes is what Rate
+	// sends in that time, or else the largest int64. A probe line has no rate or bytes.
+	Settings Settings
+	// Plain is set for a client without the protocol extension.
+	Plain bool
+	// Probe is set for a line that carries latency probes, and no load.
+	Probe bool
+	// WantsSummary is the client's [Config.ServerSummary].
+	WantsSummary bool
 }
 
-// declaredBytes returns the payload that a request says each direction will
-// carry, or 0 if that depends on the path.
-func declaredBytes(p *engine.Params) float64 {
-	if p.Rate == 0 {
-		return float64(p.Bytes)
+func newRequest(spec measure.Spec, addr net.Addr, maxDuration time.Duration) *Request {
+	r := &Request{
+		Addr: addr, TestID: testIDText(&spec), Stream: spec.Stream, Settings: settingsOf(&spec),
+		Plain: spec.Plain, Probe: spec.Workload == measure.Probes, WantsSummary: spec.Summary,
 	}
-	paced := func(d time.Duration) float64 {
-		return float64(engine.FramesDue(d, p.Rate, p.PayloadSize)) * float64(p.PayloadSize) * float64(p.Streams)
+	s, longest := &r.Settings, float64(max(maxDuration-spec.Warmup, 1))
+	if spec.Stream = 0; spec.Rate > 0 && spec.Bytes > 0 && spec.Streams > 0 && spec.PayloadSize > 0 {
+		longest = min(longest, math.Ceil(float64(spec.Share(spec.Bytes))*8e9/float64(spec.Rate)))
 	}
-	measured := paced(p.Duration)
-	if p.Bytes > 0 && (p.Duration == 0 || float64(p.Bytes) < measured) {
-		measured = float64(p.Bytes)
+	if s.Duration = cmp.Or(s.Duration, time.Duration(longest)); r.Probe {
+		return r
 	}
-	return paced(p.Warmup) + measured
+	s.Rate = cmp.Or(s.Rate, Unlimited)
+	if declared := spec.DeclaredBytes(); s.Bytes == 0 && declared > 0 && declared < math.MaxInt64 {
+		s.Bytes = int64(declared)
+	}
+	s.Bytes = cmp.Or(s.Bytes, math.MaxInt64)
+	return r
 }

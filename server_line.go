@@ -4,248 +4,238 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
-	"math"
-	"net"
-	"sync"
 	"time"
 
-	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/admit"
+	"github.com/speedtest/speedtest/internal/control"
 	"github.com/speedtest/speedtest/internal/engine"
-	"github.com/speedtest/speedtest/internal/extension"
+	"github.com/speedtest/speedtest/internal/line"
+	"github.com/speedtest/speedtest/internal/measure"
+	"github.com/speedtest/speedtest/stats"
 )
 
-// handshakeTime bounds a line's life until its test is accepted.
-const handshakeTime = 10 * time.Second
+const (
+	// handshakeTime bounds a line's life until its test is accepted.
+	handshakeTime = 10 * time.Second
+	// lateLineWait is how long a plain client may take to open the rest of its streams.
+	// It starts each when it can, so a short one can end before the next begins.
+	lateLineWait = 2 * time.Second
+)
 
-var errHandshakeTime = engine.Fail(extension.TimedOut, "timed out: the handshake took over %v", handshakeTime)
-
-// A Request is a client's wish for one line of a test.
-type Request struct {
-	// Addr is the client's address, or nil if the line has none. That of a plain
-	// client on a datagram line may be forged.
-	Addr net.Addr
-	// TestID is the same for all the lines of a test, and empty if Plain is set.
-	TestID string
-	Stream int
-	// Settings has no zero for "no limit", so that comparing with a maximum is safe:
-	// Rate is then [Unlimited], and Duration and Bytes are the most that the other
-	// settings allow, or the largest int64. A probe line has no rate and no bytes.
-	Settings Settings
-	// Plain is set for a client without the protocol extension.
-	Plain bool
-	// Probe is set for a line that carries latency probes, and no load.
-	Probe bool
-	// WantsSummary is the client's [Config.ServerSummary].
-	WantsSummary bool
-}
-
-func requestedSettings(p *engine.Params) Settings {
-	s := settingsOf(p)
-	s.Duration = cmp.Or(s.Duration, math.MaxInt64)
-	if p.Probe {
-		return s
-	}
-	s.Rate = cmp.Or(s.Rate, Unlimited)
-	if s.Bytes == 0 {
-		s.Bytes = math.MaxInt64
-		if declared := declaredBytes(p); declared > 0 && declared < math.MaxInt64 {
-			s.Bytes = int64(declared)
-		}
-	}
-	return s
-}
+var (
+	errHandshakeTime = measure.TimedOut.Errorf("timed out: the handshake took over %v", handshakeTime)
+	errNoRoom        = measure.Busy.Errorf("too many unproven lines are in their handshake")
+)
 
 // A serverLine is one line at a server, from its arrival to its result.
 type serverLine struct {
+	*engine.Endpoint
 	server *Server
-	link   *engine.Link
+	conn   *line.Line
+	peer   string
 	start  time.Time
 
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	detach func() bool // from the server's Close
-	place  place
-
-	request *engine.Request
-	refusal error
+	slot   *admit.Slot
+	// test is set once the limits and the operator have admitted the line.
+	test *admit.Test
 }
 
-// enter counts the line in. If it succeeds, leave must follow.
-func (l *serverLine) enter(ctx context.Context) bool {
+// newLine takes charge of conn. The peer, if it is not empty, stands for its address.
+func (s *Server) newLine(conn *line.Line, peer string, machine control.Machine) *serverLine {
+	if peer == "" && conn.Addr != nil {
+		peer = conn.Addr.String()
+	}
+	return &serverLine{Endpoint: engine.New(conn, measure.Server, machine), server: s, conn: conn, peer: printable(peer), start: time.Now()}
+}
+
+// enter counts the line in, and does not block. If it succeeds, serve must follow.
+func (l *serverLine) enter(ctx context.Context) error {
 	s := l.server
 	if !s.addLine() {
-		return false
+		return ErrServerClosed
 	}
 	l.ctx, l.cancel = context.WithCancelCause(ctx)
 	l.detach = context.AfterFunc(s.alive, func() { l.cancel(errClosing) })
-	l.place = place{link: l.link, evict: l.cancel}
-	return true
+	if l.slot = s.table.Arrive(admit.ClientAt(l.peer), l.conn.Unproven(), l.cancel); l.slot == nil {
+		l.leave()
+		return errNoRoom
+	}
+	return nil
 }
 
 func (l *serverLine) leave() {
-	l.server.admission.leave(&l.place)
 	l.detach()
 	l.cancel(nil)
 	l.server.removeLine()
 }
 
-// welcome runs the handshake on a line of its own.
-func (l *serverLine) welcome() error {
+// serve takes the line from its handshake to its result.
+func (l *serverLine) serve() (*Result, error) {
+	defer l.leave()
 	s := l.server
-	s.admission.wait(&l.place)
-	ctx, cancel := context.WithDeadlineCause(l.ctx, l.start.Add(handshakeTime), errHandshakeTime)
+	opening, cancel := context.WithDeadlineCause(l.ctx, l.start.Add(handshakeTime), errHandshakeTime)
 	defer cancel()
-	defer context.AfterFunc(s.open, func() { l.cancel(errClosing) })()
-	request, err := l.link.Welcome(ctx, s.Key)
-	if err == nil {
-		l.reserve(request)
+	agreement, err := l.greet(opening)
+	if err != nil {
+		l.slot.Leave(nil)
+		return l.abort(err)
 	}
-	return err
+	spec := &agreement.Spec
+	request, record, reports := newRequest(*spec, l.conn.Addr, s.table.Limits.MaxDuration), measure.Line{}, new(intervals)
+	refusal := l.admit(opening, agreement, request)
+	if refusal != nil {
+		l.slot.Refuse(l.conn.Unproven())
+		l.Refuse(refusal)
+		record = l.Run(l.ctx)
+	} else {
+		record, reports = l.run(request)
+	}
+	l.slot.Finish()
+	record.Stream, record.Err = spec.Stream, publicError(record.Err)
+
+	res, err := l.result(spec, []measure.Line{record}, nil)
+	_ = s.guard("OnInterval", func() { reports.close(res) })
+	l.count(res, refusal, err)
+	if s.OnResult != nil {
+		_ = s.guard("OnResult", func() { s.OnResult(request, res) })
+	}
+	l.leaveTest(spec, &record)
+	return res, err
 }
 
-// openOnPort takes a request from a shared socket, whose reader it must not hold up.
-func (s *Server) openOnPort(link *engine.Link, request *engine.Request) bool {
-	stranger := link.Unproven()
-	if stranger && !s.admission.strangers.Draw(1, maxStrangers) {
-		return false
+// greet runs the handshake, which Shutdown ends unless it was over on arrival.
+func (l *serverLine) greet(ctx context.Context) (*control.Agreement, error) {
+	if !l.conn.Shared() {
+		defer context.AfterFunc(l.server.open, func() { l.cancel(errClosing) })()
 	}
-	release := func() {
-		if stranger {
-			s.admission.strangers.Return(1)
-		}
-	}
-	l := &serverLine{server: s, link: link, start: time.Now()}
-	if !l.enter(context.Background()) {
-		release()
-		return false
-	}
-	s.admission.wait(&l.place)
-	l.reserve(request)
-	go func() {
-		defer release()
-		defer l.leave()
-		_, _ = l.serve() // the callback and the log get it
-	}()
-	return true
-}
-
-// reserve holds a place for a request, or notes why not.
-func (l *serverLine) reserve(request *engine.Request) {
-	l.request, l.refusal = request, request.Refusal
-	if l.refusal == nil && l.server.open.Err() != nil {
-		l.refusal = errShuttingDown
-	}
-	if l.refusal == nil {
-		l.refusal = l.server.admission.admit(&l.place, &request.Params)
-	}
+	return l.Open(ctx)
 }
 
 // abort ends a line that made no request.
 func (l *serverLine) abort(err error) (*Result, error) {
-	l.link.Close()
+	l.conn.Close()
 	err = publicError(err)
 	// A health check connects and closes, and is no cause for a warning.
 	if !errors.Is(err, io.EOF) && !errors.Is(err, ErrServerClosed) {
-		l.server.warn("line failed before its request", "client", l.peer(), "error", err)
+		l.server.warn("line failed before its request", "client", l.peer, "error", err)
 	}
-	return &Result{Schema: Schema, Start: l.start.Round(0), Peer: l.peer(), Error: err.Error()}, err
+	return &Result{Schema: Schema, Start: l.start.Round(0), Peer: l.peer, Error: err.Error()}, err
 }
 
-func (l *serverLine) peer() string {
-	if l.link.Addr == nil {
-		return ""
+// admit asks the limits, the operator and the kernel, in turn.
+func (l *serverLine) admit(ctx context.Context, agreement *control.Agreement, request *Request) error {
+	s, spec := l.server, &agreement.Spec
+	switch {
+	case agreement.Refusal != nil:
+		return agreement.Refusal
+	case s.open.Err() != nil:
+		return errShuttingDown
 	}
-	return printable(l.link.Addr.String())
-}
-
-// serve runs the request, or refuses it, and reports the result.
-func (l *serverLine) serve() (*Result, error) {
-	s, p := l.server, &l.request.Params
-	request := &Request{
-		Addr: l.link.Addr, Stream: p.Stream, Settings: requestedSettings(p),
-		Plain: !p.Has(frame.Extended), Probe: p.Probe, WantsSummary: p.Has(frame.JSONSummary),
+	test, err := l.slot.Admit(spec, l.conn.Unproven())
+	if err != nil {
+		return err
 	}
-	if !request.Plain {
-		request.TestID = testIDText(p.TestID)
-	}
-	res := &Result{Start: l.start, Peer: l.peer(), Settings: settingsOf(p), TestID: request.TestID, PlainPeer: request.Plain}
-	if l.refusal == nil {
-		l.refusal = l.approve(request)
-	}
-	record := lineRecord{id: p.Stream, atServer: true, params: p}
-	if l.refusal != nil {
-		s.admission.wait(&l.place)
-		record.err = publicError(engine.NewRefusal(l.link, *p, l.refusal).Run(l.ctx))
-	} else {
-		l.run(request, &record)
-	}
-	records := []lineRecord{record}
-	res.measure(records)
-	err := res.judge(records, nil)
-	l.count(res, err)
-	if s.OnResult != nil {
-		s.OnResult(request, res)
-	}
-	return res, err
-}
-
-// approve asks the operator, and then the kernel.
-func (l *serverLine) approve(request *Request) error {
-	if admit := l.server.Admit; admit != nil {
-		ctx, cancel := context.WithDeadlineCause(l.ctx, l.start.Add(handshakeTime), errHandshakeTime)
-		defer cancel()
-		switch err := admit(ctx, request); {
+	if s.Admit != nil {
+		switch panicked := s.guard("Admit", func() { err = s.Admit(ctx, request) }); {
+		case panicked != nil:
+			return panicked
 		case errors.Is(err, ErrBusy):
-			return &engine.Failure{Code: extension.Busy, Err: err}
+			return &measure.Failure{Code: measure.Busy, Err: err}
 		case err != nil:
-			return &engine.Failure{Code: extension.Refused, Err: err}
+			return &measure.Failure{Code: measure.Refused, Err: err}
 		case ctx.Err() != nil:
-			return engine.Ended(ctx)
+			return measure.Ended(ctx)
 		}
 	}
-	if err := l.link.Configure(l.request.Options, l.request.Has(frame.Download)); err != nil {
-		return engine.Fail(extension.Refused, "at the server: %w", err)
+	if l.test = test; spec.Carries(measure.Download) {
+		l.conn.Trust() // or the table would have refused it
+	}
+	if err := l.conn.Configure(tuningOf(spec, measure.Server)); err != nil {
+		return measure.Refused.Errorf("at the server: %w", err)
 	}
 	return nil
 }
 
-func (l *serverLine) run(request *Request, record *lineRecord) {
+// run accepts the line and runs it. The intervals have their last ones still to deliver.
+func (l *serverLine) run(request *Request) (record measure.Line, reports *intervals) {
 	s := l.server
-	limits := &s.admission.limits
-	endpoint := l.request.Accept(l.link, engine.Env{
-		Group: l.place.test.Group, Shared: &s.shared,
-		Caps:         engine.Caps{Duration: limits.MaxDuration, Rate: float64(limits.MaxRate), Bytes: limits.MaxBytes},
-		OnData:       func() { s.admission.promote(&l.place) },
-		OnFinal:      func() { s.admission.retire(&l.place) },
-		OtherTraffic: func() int64 { return s.admission.otherTraffic(&l.place) },
-	})
-	var watching sync.WaitGroup
-	ended := make(chan struct{})
-	if s.OnInterval != nil && !request.Probe {
-		watching.Go(func() { s.reportIntervals(request, endpoint, ended) })
+	env := engine.Env{
+		Group: l.test.Group, Shared: &s.shared, Caps: s.table.Limits.Caps(),
+		OnData: l.slot.Claim, OnFinal: l.slot.Finish, OtherTraffic: l.slot.OtherTraffic,
 	}
-	record.err = publicError(endpoint.Run(l.ctx))
-	record.account = new(endpoint.Account())
-	close(ended)
-	watching.Wait()
+	if s.OnInterval == nil {
+		l.Accept(env)
+		return l.Run(l.ctx), new(intervals)
+	}
+	reports = newIntervals(request.Settings.Direction, 1, cmp.Or(s.Interval, time.Second), false,
+		func(d Direction, interval stats.Interval) { s.OnInterval(request, d, interval) })
+	env.Inbound, env.Outbound = reports.tracks(0)
+	l.Accept(env)
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		record = l.Run(l.ctx)
+	}()
+	if err := s.guard("OnInterval", func() { reports.deliverUntil(ended) }); err != nil {
+		l.Fail(err)
+		reports = new(intervals)
+	}
+	<-ended
+	return record, reports
 }
 
-func (l *serverLine) count(res *Result, err error) {
+// result covers some lines of a test.
+func (l *serverLine) result(spec *measure.Spec, records []measure.Line, failure error) (*Result, error) {
+	res := &Result{Start: l.start, Peer: l.peer, Settings: settingsOf(spec), TestID: testIDText(spec), PlainPeer: spec.Plain}
+	res.measure(records)
+	return res, res.judge(records, failure, nil)
+}
+
+// leaveTest gives up the line's slot, and reports its test if no line of that is left.
+func (l *serverLine) leaveTest(spec *measure.Spec, record *measure.Line) {
 	s := l.server
+	if s.OnTest == nil || l.test == nil {
+		record = nil
+	} else if spec.Plain {
+		select {
+		case <-l.test.Full:
+		case <-time.After(lateLineWait):
+		case <-s.open.Done():
+		}
+	}
+	test := l.slot.Leave(record)
+	if test == nil {
+		return
+	}
+	failure := test.ProbesErr
+	if came := len(test.Lines); came < test.Spec.Streams {
+		failure = fmt.Errorf("%d of its %d streams came", came, test.Spec.Streams)
+	}
+	res, _ := l.result(test.Spec, test.Lines, failure)
+	res.Start = test.Start.Round(0)
+	_ = s.guard("OnTest", func() { s.OnTest(res) })
+}
+
+func (l *serverLine) count(res *Result, refusal, err error) {
+	s, stream := l.server, res.Streams[0].ID
 	switch {
-	case l.refusal != nil:
+	case refusal != nil:
 		s.counters.refused.Add(1)
 		s.warn("request refused", "client", res.Peer, "reason", err)
 	case isStop(err):
 		s.counters.failed.Add(1)
-		s.log.Debug("line stopped by its client", "client", res.Peer, "stream", l.request.Stream)
+		s.log.Debug("line stopped by its client", "client", res.Peer, "stream", stream)
 	case err != nil:
 		s.counters.failed.Add(1)
-		s.warn("line failed", "client", res.Peer, "stream", l.request.Stream, "error", err)
+		s.warn("line failed", "client", res.Peer, "stream", stream, "error", err)
 	default:
 		s.counters.served.Add(1)
-		s.log.Debug("line served", "client", res.Peer, "stream", l.request.Stream)
+		s.log.Debug("line served", "client", res.Peer, "stream", stream)
 	}
 	if res.Upload != nil {
 		s.counters.received.Add(res.Upload.Receiver.Bytes)

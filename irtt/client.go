@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/stats"
 	"github.com/speedtest/speedtest/transport"
@@ -28,7 +29,7 @@ var (
 const (
 	// firstOpenWait doubles with each open that is sent.
 	firstOpenWait = time.Second
-	// closeGrace bounds each step of closing a line that is blocked.
+	// closeGrace bounds the sending of the close on a line that is blocked.
 	closeGrace = 250 * time.Millisecond
 )
 
@@ -36,16 +37,16 @@ const (
 // dialer. It returns the figures so far beside any error, which is ctx's cause
 // if that ended the run. A server's restrictions fail it with a
 // [*RestrictedError], unless [Config.Loose] is set.
-func Ping(ctx context.Context, config Config, dialer transport.Dialer) (stats.Latency, error) {
+func Ping(ctx context.Context, config Config, dialer transport.Dialer) (summary stats.Latency, err error) {
 	c := &client{Config: config, dialer: dialer}
-	var summary stats.Latency
-	err := c.open(ctx, flagOpen)
-	if err == nil {
-		summary, err = c.run(ctx)
+	defer func() {
+		c.close()
+		summary.Stray += c.strays.Load()
+	}()
+	if err := c.open(ctx, flagOpen); err != nil {
+		return summary, err
 	}
-	c.close()
-	summary.Stray += c.strays.Load()
-	return summary, err
+	return c.run(ctx)
 }
 
 // Check asks the server whether it would run the test, and sends no probe. It
@@ -62,7 +63,6 @@ type client struct {
 	dialer transport.Dialer
 
 	line       *clientLine
-	endLine    context.CancelFunc
 	readErr    error         // set before readerDone is closed
 	readerDone chan struct{} // closed when the line has failed
 	answers    chan answer   // holds the first answer to an open
@@ -82,10 +82,10 @@ type answer struct {
 }
 
 func (c *client) peerName() string {
-	if c.line != nil && c.line.RemoteAddr() != (lineconn.NoAddr{}) {
-		return fmt.Sprint(c.line.RemoteAddr())
+	if c.line != nil && c.line.Addr != nil {
+		return c.line.Addr.String()
 	}
-	return cmp.Or(lineconn.DialerName(c.dialer), "the server")
+	return cmp.Or(lineconn.DialerOf(c.dialer).Name, "the server")
 }
 
 // open dials, negotiates, and checks that the line can carry the run.
@@ -123,45 +123,19 @@ func (c *client) open(ctx context.Context, kind flags) error {
 			c.OnRestriction(change)
 		}
 	}
-	if size := newLayout(c.granted, newFramer(c.Key).headerSize()).size; size > c.line.maxSize {
-		return fmt.Errorf("probes of %d bytes are too large: the line carries at most %d", size, c.line.maxSize)
+	if size := newLayout(c.granted, newFramer(c.Key).headerSize()).size; size > c.line.MaxDatagram {
+		return fmt.Errorf("probes of %d bytes are too large: the line carries at most %d", size, c.line.MaxDatagram)
 	}
-	if c.granted.tos != 0 {
-		return c.line.setTOS(byte(c.granted.tos))
-	}
-	return nil
+	return c.line.Configure(line.Tuning{TOS: byte(c.granted.tos)})
 }
 
-// dial opens the line and starts its reader. The line's context outlives ctx,
-// so that an interrupted run can still tell the server that it is over.
-func (c *client) dial(ctx context.Context) error {
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
-	lineCtx, endLine := context.WithCancel(context.WithoutCancel(ctx))
-	c.endLine = endLine
-	lines := make(chan *clientLine)
-	failure := inBackground(func() error {
-		line, err := dialLine(lineCtx, c.dialer)
-		if err != nil {
-			return err
-		}
-		select {
-		case lines <- line:
-			return nil
-		case <-lineCtx.Done():
-			return line.Close()
-		}
-	})
-	select {
-	case c.line = <-lines:
-	case err := <-failure:
+// dial opens the line and starts its reader.
+func (c *client) dial(ctx context.Context) (err error) {
+	if c.line, err = dialLine(ctx, c.dialer); err != nil {
 		return err
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 	c.readerDone, c.answers, c.troubles = make(chan struct{}), make(chan answer, 1), make(chan error, 1)
-	go c.read()
+	c.line.Go(c.read)
 	return nil
 }
 
@@ -224,31 +198,17 @@ func (c *client) read() {
 // close ends the session, if there is one, and the line. The close packet is
 // never answered, and a server that misses it expires the session.
 func (c *client) close() {
-	if c.endLine != nil {
-		defer c.endLine()
-	}
 	if c.line == nil {
 		return
 	}
 	if c.token != 0 {
 		f := newFramer(c.Key)
-		briefly(func() { _ = c.line.send(f.seal(binary.LittleEndian.AppendUint64(f.begin(nil, flagClose), c.token))) })
+		packet := f.seal(binary.LittleEndian.AppendUint64(f.begin(nil, flagClose), c.token))
+		sent := inBackground(func() error { return c.line.send(packet) })
+		select {
+		case <-sent:
+		case <-time.After(closeGrace):
+		}
 	}
-	briefly(func() {
-		_ = lineconn.Abort(c.line) // the figures stand whatever it says
-		<-c.readerDone
-	})
-}
-
-// briefly calls f, and leaves it behind if it outlasts closeGrace.
-func briefly(f func()) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		f()
-	}()
-	select {
-	case <-done:
-	case <-time.After(closeGrace):
-	}
+	c.line.Close()
 }

@@ -29,7 +29,7 @@ func (c *client) run(ctx context.Context) (stats.Latency, error) {
 	filler, _ := newFiller(cmp.Or(c.Fill, fillNone)) // Validate has seen it
 	prober := probe.New(probe.Config{
 		Interval: time.Duration(c.granted.interval), Duration: time.Duration(c.granted.duration),
-		Precise: c.line.socket != nil, OnProbe: c.OnProbe,
+		Precise: c.line.HasSocket(), OnProbe: c.OnProbe,
 	})
 	layout := newLayout(c.granted, f.headerSize())
 	echoes := &echoReader{layout: layout, token: c.token, prober: prober, fail: fail}

@@ -56,7 +56,7 @@ type Server struct {
 
 	mu       sync.Mutex
 	origin   time.Time // of the monotonic stamps
-	sockets  map[net.PacketConn]struct{}
+	sockets  map[*net.PacketConn]struct{}
 	sessions sessionTable
 	counters ServerStats
 	draining bool
@@ -120,7 +120,7 @@ func (s *Server) ServePacket(conn net.PacketConn) error {
 	if err := s.Validate(); err != nil {
 		return err
 	}
-	if !s.track(conn) {
+	if !s.track(&conn) {
 		return ErrServerClosed
 	}
 	defer s.serving.Done()
@@ -128,21 +128,22 @@ func (s *Server) ServePacket(conn net.PacketConn) error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.sockets, conn)
+	delete(s.sockets, &conn)
 	if s.draining {
 		return ErrServerClosed
 	}
 	return err
 }
 
-func (s *Server) track(conn net.PacketConn) bool {
+// track takes a pointer, since the socket itself may be of a type that is no map key.
+func (s *Server) track(conn *net.PacketConn) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.draining {
 		return false
 	}
 	if s.sockets == nil {
-		s.sockets, s.origin = map[net.PacketConn]struct{}{}, time.Now()
+		s.sockets, s.origin = map[*net.PacketConn]struct{}{}, time.Now()
 	}
 	s.sockets[conn] = struct{}{}
 	s.serving.Add(1)
@@ -184,7 +185,7 @@ func (s *Server) Close() error {
 
 	var errs []error
 	for conn := range sockets {
-		errs = append(errs, conn.Close())
+		errs = append(errs, (*conn).Close())
 	}
 	s.serving.Wait()
 

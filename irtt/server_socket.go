@@ -3,20 +3,15 @@ package irtt
 import (
 	"net"
 	"net/netip"
-	"time"
 
+	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/lineconn"
-	"github.com/speedtest/speedtest/internal/sock"
-	"github.com/speedtest/speedtest/internal/udp"
 )
 
 const (
 	// readBatch is the number of datagrams taken from the kernel at once. Probes
 	// come singly, so more would only cost memory.
 	readBatch = 4
-	// socketBuffer holds about half a second of small probes at 100 µs, so that
-	// a stalled reader does not pass for a lossy path.
-	socketBuffer = 4 << 20
 	// minServerRead holds any open, and any echo without payload, however low
 	// MaxLength is.
 	minServerRead = 256
@@ -28,64 +23,30 @@ type peer struct {
 	name string
 }
 
-func peerOf(addr net.Addr) peer {
-	if addr, ok := addr.(*net.UDPAddr); ok {
-		return peer{addr: addr.AddrPort()}
-	}
-	if addr == nil { // an unbound Unix socket
-		return peer{}
-	}
-	return peer{name: addr.String()}
-}
-
 // host drops the parts of the address that one client can vary at will.
 func (p peer) host() peer {
 	return peer{netip.AddrPortFrom(lineconn.Origin(p.addr.Addr()).Addr(), 0), p.name}
 }
 
+// serve answers each request alone, so that its timestamp is true.
 func (s *Server) serve(conn net.PacketConn) error {
-	r := s.newResponder()
-	if socket := udp.Adopt(conn, udp.Options{}); socket != nil {
-		return r.serveKernel(socket)
-	}
-	return r.servePortable(conn)
-}
-
-// serveKernel stamps requests with the kernel's time, and answers from the
-// address that was dialled, with each session's own TOS.
-func (r *responder) serveKernel(conn *udp.Conn) error {
-	sock.GrowBuffers(conn, socketBuffer)
-	reader, writer := conn.NewReader(readBatch, r.maxRequest+1), conn.NewWriter(udp.Peer{})
+	r, socket := s.newResponder(), line.NewSocket(conn, line.Options{FastPaths: true})
+	reader, writer := socket.NewReader(readBatch, r.maxRequest+1), socket.NewWriter()
 	r.canMark = writer.SetTOS(0) == nil
 	for {
 		messages, err := reader.Read()
 		if err != nil && !transient(err) {
 			return err
 		}
-		for _, m := range messages {
-			reply, tos := r.respond(m.Data, peer{addr: m.From.Addr}, m.Time)
-			if reply == nil {
+		for i, m := range messages {
+			from, named := reader.PathOf(&messages[i])
+			if !named {
 				continue
 			}
-			writer.SetPeer(m.From)
-			_ = writer.SetTOS(tos) // tos is 0 where this fails
-			r.noteSend(writer.Write(reply, len(reply)))
-		}
-	}
-}
-
-func (r *responder) servePortable(conn net.PacketConn) error {
-	buffer := make([]byte, r.maxRequest+1)
-	for {
-		n, addr, err := conn.ReadFrom(buffer)
-		if transient(err) {
-			continue
-		} else if err != nil {
-			return err
-		}
-		if reply, _ := r.respond(buffer[:n], peerOf(addr), time.Now()); reply != nil {
-			_, err := conn.WriteTo(reply, addr)
-			r.noteSend(err)
+			if reply, tos := r.respond(m.Data, peer{from.Addr, from.Name}, m.Time); reply != nil {
+				_ = writer.SetTOS(tos) // tos is 0 where this fails
+				r.noteSend(writer.WriteTo(reply, len(reply), &from))
+			}
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/extension"
 	"github.com/speedtest/speedtest/internal/lineconn"
+	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -64,7 +65,7 @@ type visitor struct {
 func timeDials(ctx context.Context, d transport.Dialer, n int) (spent [steps]time.Duration, err error) {
 	// The server answers this with a challenge, and keeps no state for it.
 	hello := frame.Header{Type: frame.Hello, Flags: frame.Extended | frame.UDPMode | frame.Upload, Aux1: extension.Magic, Aux2: 1}
-	v := &visitor{dialer: d, hello: hello.Frame(frame.EncodeBody(frame.HelloBody{})), reply: make([]byte, safeDatagram)}
+	v := &visitor{dialer: lineconn.DialerOf(d), hello: hello.Frame(frame.EncodeBody(frame.HelloBody{})), reply: make([]byte, udp.SafePayload)}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	ended := make(chan error, 1)
@@ -105,9 +106,13 @@ func (v *visitor) visit(ctx context.Context) error {
 		last = now
 		v.done.Add(1)
 	}
-	line, err := dialOwned(ctx, v.dialer)
+	line, err := v.dialer.Dial(ctx)
 	if err != nil {
 		return err
+	}
+	if ctx.Err() != nil { // it came after the stall
+		abort(line)
+		return ctx.Err()
 	}
 	v.line.Store(&line)
 	finish(dialling)

@@ -92,7 +92,7 @@ func (o *Options) send(ctx context.Context, d transport.Dialer) (res *speedtest.
 	}
 	config, patience := o.config(), cmp.Or(o.Patience, defaultPatience)
 	if o.holds() {
-		d = wrapLines(d, lineconn.IsPrivate(d), func(line transport.Line) transport.Line {
+		d = wrapLines(d, func(line transport.Line) transport.Line {
 			return holdBack(line, min(o.duration(line)*4/5, patience/2)) // while data still flows
 		})
 	}

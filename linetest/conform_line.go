@@ -10,6 +10,7 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/internal/lineconn"
+	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -60,7 +61,7 @@ func independent(carry func(from, to *end) error) func(*trial) error {
 
 func closeFreesRead(e, _ *end) error {
 	return closeFrees(e, func() error {
-		_, err := e.line.Read(make([]byte, safeDatagram))
+		_, err := e.line.Read(make([]byte, udp.SafePayload))
 		if err == nil {
 			return errors.New("a Read returned no error, though nothing was sent")
 		}
@@ -73,7 +74,7 @@ func closeFreesWrite(e, _ *end) error {
 	// A line may buffer without limit, so the writer must not run free.
 	size, burst := largestWrite, 4
 	if lineconn.IsDatagram(e.line) {
-		size, burst = max(min(maxDatagram(e.line), safeDatagram), 0), 64
+		size, burst = max(min(maxDatagram(e.line), udp.SafePayload), 0), 64
 	}
 	b := make([]byte, size)
 	return closeFrees(e, func() error {

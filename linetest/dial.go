@@ -3,123 +3,97 @@ package linetest
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/lineconn"
+	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/transport"
 )
 
-// dialOwned dials for a caller that may have given up by the time the line comes.
-func dialOwned(ctx context.Context, d transport.Dialer) (transport.Line, error) {
-	line, err := d.Dial(ctx)
-	switch {
-	case err != nil:
-		return nil, err
-	case line == nil:
-		return nil, errors.New("the dialer returned neither a line nor an error")
-	case ctx.Err() != nil:
-		abort(line)
-		return nil, ctx.Err()
-	}
-	return line, nil
-}
-
 // abort closes a line as a test does, with a past deadline first.
-func abort(line transport.Line) { _ = lineconn.Abort(lineconn.Of(line)) }
+func abort(conn transport.Line) { _ = lineconn.Abort(lineconn.Of(conn)) }
 
 // datagramPayload returns the default payload for a datagram line, and 0 for a
 // stream.
-func datagramPayload(line transport.Line) int {
-	if !lineconn.IsDatagram(line) {
+func datagramPayload(conn transport.Line) int {
+	if !lineconn.IsDatagram(conn) {
 		return 0
 	}
-	return max(min(maxDatagram(line), safeDatagram)-frame.HeaderSize, 1)
+	return max(lineconn.MaxDatagram(conn, udp.SafePayload)-frame.HeaderSize, 1)
 }
 
 // maxDatagram returns the largest datagram that a line is sure to carry. That of
 // a kernel socket depends on the system and the route.
-func maxDatagram(line transport.Line) int {
-	if declared, ok := line.(transport.DatagramLine); ok {
+func maxDatagram(conn transport.Line) int {
+	if declared, ok := conn.(transport.DatagramLine); ok {
 		return declared.MaxDatagramSize()
 	}
-	return safeDatagram
+	return udp.SafePayload
 }
 
 // A primedDialer yields a line that was dialled ahead, to learn its kind, before
 // it dials more. So a tunnel sees only the lines that the test needs.
 type primedDialer struct {
 	transport.Dialer
-	first transport.Line
+	first *line.Dialled
 	taken atomic.Bool
 	// laterLines counts the other lines that are in use.
 	laterLines atomic.Int64
 }
 
-// prime dials the first line of a test, which lasts no longer than ctx.
+// prime dials the first line of a test.
 func prime(ctx context.Context, d transport.Dialer, config speedtest.Config, patience time.Duration) (*primedDialer, error) {
 	// A bad setting is refused before anything is dialled.
 	if _, err := speedtest.NewClient(config, d); err != nil {
 		return nil, err
 	}
+	var preset lineconn.Preset
 	if config.Direction != speedtest.Download {
-		ctx = lineconn.WithCongestion(ctx, d, config.Congestion)
+		preset.Congestion = config.Congestion
 	}
-	first, err := within(cmp.Or(config.ConnectTimeout, patience), func() (transport.Line, error) { return dialOwned(ctx, d) })
+	limit := cmp.Or(config.ConnectTimeout, patience)
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("still blocked after %v", limit))
+	defer cancel()
+	first, err := line.Dial(ctx, d, preset)
 	if err != nil {
 		return nil, fmt.Errorf("dial: %w", err)
 	}
-	return &primedDialer{Dialer: d, first: first}, nil
+	p := &primedDialer{first: first}
+	p.Dialer = lineconn.DialerOf(d).Over("", p.open)
+	return p, nil
 }
 
-func (d *primedDialer) Dial(ctx context.Context) (transport.Line, error) {
-	if d.taken.Swap(true) {
-		d.laterLines.Add(1)
-		context.AfterFunc(ctx, func() { d.laterLines.Add(-1) }) // a test ends ctx with the line
-		return d.Dialer.Dial(ctx)
+func (p *primedDialer) open(ctx context.Context, dial func() (transport.Line, error)) (transport.Line, error) {
+	if !p.taken.Swap(true) {
+		return p.first, nil
 	}
-	return d.first, nil
+	p.laterLines.Add(1)
+	context.AfterFunc(ctx, func() { p.laterLines.Add(-1) }) // a test ends ctx with the line
+	return dial()
 }
 
-func (d *primedDialer) String() string { return lineconn.DialerName(d.Dialer) }
-
-func (d *primedDialer) Privacy() lineconn.Privacy {
-	return lineconn.Privacy(lineconn.IsPrivate(d.Dialer))
-}
-
-func (d *primedDialer) discard() {
-	if !d.taken.Swap(true) {
-		go abort(d.first)
+func (p *primedDialer) discard() {
+	if !p.taken.Swap(true) {
+		go p.first.Close()
 	}
 }
 
-// A wrappedDialer passes each of its lines through wrap.
-type wrappedDialer struct {
-	transport.Dialer
-	wrap    func(transport.Line) transport.Line
-	private bool // its [lineconn.Privacy]
-}
-
-// wrapLines leaves a nil dialer nil, for the test to refuse.
-func wrapLines(d transport.Dialer, private bool, wrap func(transport.Line) transport.Line) transport.Dialer {
+// wrapLines passes each of a dialer's lines through wrap. It leaves a nil dialer
+// nil, for the test to refuse.
+func wrapLines(d transport.Dialer, wrap func(transport.Line) transport.Line) transport.Dialer {
 	if d == nil {
 		return nil
 	}
-	return &wrappedDialer{d, wrap, private}
+	return lineconn.DialerOf(d).Over("", func(_ context.Context, dial func() (transport.Line, error)) (transport.Line, error) {
+		conn, err := dial()
+		if err != nil {
+			return nil, err
+		}
+		return wrap(conn), nil
+	})
 }
-
-func (d *wrappedDialer) Dial(ctx context.Context) (transport.Line, error) {
-	line, err := dialOwned(ctx, d.Dialer)
-	if err != nil {
-		return nil, err
-	}
-	return d.wrap(line), nil
-}
-
-func (d *wrappedDialer) String() string { return lineconn.DialerName(d.Dialer) }
-
-func (d *wrappedDialer) Privacy() lineconn.Privacy { return lineconn.Privacy(d.private) }

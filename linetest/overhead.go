@@ -2,7 +2,6 @@ package linetest
 
 import (
 	"cmp"
-	"context"
 	"testing"
 
 	"github.com/speedtest/speedtest"
@@ -30,7 +29,7 @@ func Overhead(b *testing.B, direct, tunnelled transport.Dialer, config speedtest
 	b.Helper()
 	watch := newStopwatch(b)
 	config = commonConfig(b, unlimited(config), direct, tunnelled)
-	direct, tunnelled = wrapLines(direct, false, opaque), wrapLines(tunnelled, false, opaque)
+	direct, tunnelled = wrapLines(direct, opaque), wrapLines(tunnelled, opaque)
 
 	var without, with delivery
 	rounds := min(max(b.N/roundPayloads/max(config.Streams, 1), 1), maxRounds)
@@ -58,13 +57,11 @@ func commonConfig(b *testing.B, config speedtest.Config, dialers ...transport.Di
 	b.Helper()
 	payload := streamPayload
 	for _, d := range dialers {
-		ctx, release := context.WithCancel(b.Context())
-		defer release()
-		primed, err := prime(ctx, d, config, defaultPatience)
+		primed, err := prime(b.Context(), d, config, defaultPatience)
 		if err != nil {
 			b.Fatalf("linetest: %v", err)
 		}
-		if fits := datagramPayload(primed.first); fits > 0 {
+		if fits := datagramPayload(primed.first.Line); fits > 0 {
 			config.Mode, payload = cmp.Or(config.Mode, speedtest.UDP), min(payload, fits)
 		}
 		primed.discard()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -136,7 +137,7 @@ func BenchmarkOverheadOfNothing(b *testing.B) {
 					}
 					direct, tunnelled := transport.TCP(near), wrapped(transport.TCP(far))
 					if network == "udp" {
-						direct, tunnelled = transport.UDP(near), transport.Datagrams(wrapped(transport.UDP(far)), safeDatagram)
+						direct, tunnelled = transport.UDP(near), transport.Datagrams(wrapped(transport.UDP(far)), udp.SafePayload)
 					}
 					Overhead(b, direct, tunnelled, speedtest.Config{Direction: direction, PayloadSize: 900})
 				})

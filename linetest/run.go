@@ -16,9 +16,6 @@ import (
 const (
 	// defaultPatience outlasts the pauses of a busy build machine.
 	defaultPatience = 5 * time.Second
-	// safeDatagram is what QUIC requires of a path (RFC 9000, section 14), and so
-	// what nearly every tunnel carries.
-	safeDatagram = 1200
 )
 
 // run runs a test, and stops it once no data has arrived for patience. First fit
@@ -27,14 +24,12 @@ func run(ctx context.Context, d transport.Dialer, config speedtest.Config, patie
 	fit func(config *speedtest.Config, first transport.Line),
 ) (*speedtest.Result, error) {
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, patience)
-	lifetime, release := context.WithCancel(ctx)
-	defer release()
-	primed, err := prime(lifetime, d, config, patience)
+	primed, err := prime(ctx, d, config, patience)
 	if err != nil {
 		return nil, err
 	}
 	defer primed.discard()
-	fit(&config, primed.first)
+	fit(&config, primed.first.Line)
 
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -48,7 +43,7 @@ func run(ctx context.Context, d transport.Dialer, config speedtest.Config, patie
 	})
 	watchdog.Stop() // until the start: handshakes and idle probes have their own limits
 	defer watchdog.Stop()
-	client, err := speedtest.NewClient(watched(config, watchdog, patience), primed)
+	client, err := speedtest.NewClient(watched(config, watchdog, patience), primed.Dialer)
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/speedtest/speedtest"
@@ -85,6 +86,7 @@ func cutShort(t *testing.T, config speedtest.Config, serve serveFunc, path *nets
 	config.OnStart = func() { time.AfterFunc(after, cut) }
 	res, _ := attempt(ctx, t, config, wrapped(serve(t, server, path), lines.wrap))
 	time.Sleep(2 * time.Minute)
+	synctest.Wait()
 	mu.Lock()
 	defer mu.Unlock()
 	return append([]*speedtest.Result{res}, results...)
@@ -164,12 +166,15 @@ func TestBytesHeldBackAndLetGoTogetherAreNoFaster(t *testing.T) {
 	eachWay(t, func(t *testing.T, direction speedtest.Direction) {
 		// It is as if a slow path ended in a proxy that forwards whole files.
 		path := symmetric(netsim.Link{Delay: ms, Script: func(d netsim.Datagram) netsim.Fault {
-			if h := headerOf(d.Data); h.Type == frame.Data {
+			if h := headerOf(d.Data); h.Type == frame.Data && h.Flags&frame.Warmup == 0 {
 				return netsim.Fault{Delay: 200*ms + time.Duration(h.Sequence)*time.Microsecond}
 			}
 			return netsim.Fault{}
 		}})
 		config := speedtest.Config{Direction: direction, Rate: speedtest.Unlimited, Bytes: 250_000, PayloadSize: 1000}
-		near(t, "rate", only(succeed(t, config, serveDatagrams(t, new(speedtest.Server), path))).Rate, 10*mbit, 0.01)
+		dialer := serveDatagrams(t, new(speedtest.Server), path)
+		near(t, "rate", only(succeed(t, config, dialer)).Rate, 10*mbit, 0.01)
+		config.Rate, config.Warmup = 10_000*mbit, ms
+		near(t, "after a warm-up", only(succeed(t, config, dialer)).Rate, 10*mbit, 0.01)
 	})
 }

@@ -8,14 +8,14 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
-	"github.com/speedtest/speedtest/internal/engine"
+	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/netsim"
 )
 
 // faultOnProbe returns a path of 10 ms round trip on which one probe meets a fault.
-func faultOnProbe(round engine.Round, sequence uint64, fault netsim.Fault) *netsim.Path {
+func faultOnProbe(round uint64, sequence uint64, fault netsim.Fault) *netsim.Path {
 	return symmetric(netsim.Link{Delay: 5 * ms, Script: func(d netsim.Datagram) netsim.Fault {
-		if h := headerOf(d.Data); h.Type == frame.Probe && engine.Round(h.Aux1) == round && h.Sequence == sequence {
+		if h := headerOf(d.Data); h.Type == frame.Probe && h.Aux1 == round && h.Sequence == sequence {
 			return fault
 		}
 		return netsim.Fault{}
@@ -23,7 +23,7 @@ func faultOnProbe(round engine.Round, sequence uint64, fault netsim.Fault) *nets
 }
 
 func TestALostLastProbeCostsASecondAndNoTimeout(t *testing.T) {
-	for round, last := range map[engine.Round]uint64{engine.Idle: 99, engine.Loaded: 999} {
+	for round, last := range map[uint64]uint64{measure.Idle: 99, measure.Loaded: 999} {
 		for _, timeout := range []time.Duration{14 * time.Second, 10500 * ms} {
 			virtual(t, fmt.Sprint("round ", round, " in ", timeout), func(t *testing.T) {
 				began, path := time.Now(), faultOnProbe(round, last, netsim.Fault{Drop: true})
@@ -39,7 +39,7 @@ func TestALostLastProbeCostsASecondAndNoTimeout(t *testing.T) {
 
 func TestAnIdleReplyThatComesUnderLoadIsNotLost(t *testing.T) {
 	virtual(t, "4 s late", func(t *testing.T) {
-		path := faultOnProbe(engine.Idle, 99, netsim.Fault{Delay: 4 * time.Second})
+		path := faultOnProbe(measure.Idle, 99, netsim.Fault{Delay: 4 * time.Second})
 		config := speedtest.Config{Latency: true, Duration: 10 * time.Second, Timeout: 14 * time.Second, Rate: mbit}
 		if idle := succeed(t, config, servePackets(t, new(speedtest.Server), path)).Latency.Idle; idle.Received != 100 || idle.RTT.Max != 4010*ms {
 			t.Errorf("idle %+v, RTT %+v", idle, idle.RTT)

@@ -17,6 +17,7 @@ import (
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/extension"
+	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/netsim"
 	"github.com/speedtest/speedtest/stats"
 	"github.com/speedtest/speedtest/transport"
@@ -239,7 +240,7 @@ func TestAnUnprovenAddressDrawsAtMostThreeTimesWhatItSent(t *testing.T) {
 					hello := helloFor(flags|extended, 0)
 					h := headerOf(hello)
 					h.Type = frame.Answer
-					guess := extension.AppendSealed(nil, h, extension.NewAnswer(&h, make([]byte, 24), frame.HelloBody{}, extension.Options{}, nil))
+					guess := extension.AppendSealed(nil, h, extension.NewAnswer(&h, make([]byte, 24), frame.HelloBody{}, measure.Options{}, nil))
 					end := frame.Header{Type: frame.End, Flags: flags}.Frame(nil)
 					for _, datagram := range [][]byte{hello, end, hello, guess, end, end, hello} {
 						_, _ = line.Write(datagram)
@@ -384,7 +385,7 @@ func FuzzServerHandshake(f *testing.F) {
 	end := frame.Header{Type: frame.End, Flags: frame.Upload | frame.TCPMode, Sequence: 1, Aux1: 10}.Frame(nil)
 	f.Add(helloFor(frame.Upload|frame.TCPMode, 0), slices.Concat(data, end), []byte{}, false)
 	f.Add(helloFor(frame.Download|frame.UDPMode, 8000), end, []byte{}, true)
-	status := extension.Status{Reached: extension.Started | extension.Ended, Sending: &extension.Sending{Packets: 3}}
+	status := extension.Status{Reached: extension.Started | extension.Ended, Report: measure.Report{Sending: &measure.Sending{Packets: 3}}}
 	f.Add(helloFor(frame.Upload|frame.Download|frame.UDPMode|frame.Extended, 8000), status.Encode(), []byte{1, 2, 0xFE, 0x7F, 3, 4, 0x80, 0x92, 0xF4, 1}, true)
 	f.Add(helloFor(frame.Upload|frame.TCPMode|frame.Extended, 0), status.Encode(), []byte{6, 0, 3, 4, 0x80, 0x92, 0xF4, 1}, false)
 	f.Fuzz(func(t *testing.T, hello, then, options []byte, datagrams bool) {

@@ -50,14 +50,17 @@ func TestMaxTestsMakesClientsTakeTurns(t *testing.T) {
 				config := speedtest.Config{Duration: time.Second, Rate: 100_000, Streams: 3, Plain: plain, Latency: !plain}
 				second := config
 				second.Latency = false
-				config.OnStart = func() {
+				var others sync.WaitGroup
+				others.Go(func() {
+					time.Sleep(300 * ms) // which with latency is in the idle second
 					// A plain client is given no reason.
 					if _, err := attempt(t.Context(), t, second, dialer); err == nil || !plain && !errors.Is(err, speedtest.ErrBusy) {
 						t.Errorf("a second test: %v", err)
 					}
 					must(speedtest.Ping(t.Context(), speedtest.PingConfig{Duration: ms}, dialer))
-				}
+				})
 				succeed(t, config, dialer)
+				others.Wait()
 				succeed(t, second, dialer)
 
 				ctx, cancel := context.WithTimeout(t.Context(), 500*ms)
@@ -76,7 +79,7 @@ func TestAdmitSeesNoLimitAsTheLargest(t *testing.T) {
 		dialer := serveStreams(t, &speedtest.Server{
 			Admit: func(_ context.Context, r *speedtest.Request) error {
 				results.Add(1)
-				if s := r.Settings; s.Rate > mbit || s.Duration > time.Minute || s.Bytes > 1<<20 {
+				if s := r.Settings; s.Rate > mbit || s.Warmup+s.Duration > time.Minute || s.Bytes > 1<<20 {
 					return errors.New("too much")
 				}
 				return nil
@@ -89,13 +92,15 @@ func TestAdmitSeesNoLimitAsTheLargest(t *testing.T) {
 			},
 		}, symmetric(netsim.Link{Delay: ms, Rate: mbit}))
 		for name, config := range map[string]speedtest.Config{
-			"no rate": {Bytes: 1, Duration: time.Second}, "no duration": {Bytes: 1, Rate: mbit}, "many bytes": {Rate: mbit},
+			"no rate": {Bytes: 1, Duration: time.Second}, "many bytes": {Rate: mbit},
+			"no duration": {Bytes: 1 << 20, Rate: 100_000}, "a warm-up too": {Bytes: 500_000, Rate: 100_000, Warmup: 21 * time.Second},
 		} {
 			if _, err := attempt(t.Context(), t, config, dialer); !errors.Is(err, speedtest.ErrRefused) {
 				t.Errorf("%s: %v", name, err)
 			}
 		}
 		succeed(t, speedtest.Config{Rate: mbit / 2, Duration: time.Second, Latency: true}, dialer)
+		succeed(t, speedtest.Config{Rate: 100_000, Bytes: 500_000}, dialer)
 		results.Wait()
 	})
 }

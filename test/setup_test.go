@@ -16,6 +16,7 @@ import (
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/extension"
+	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/netsim"
 	"github.com/speedtest/speedtest/transport"
 )
@@ -61,16 +62,13 @@ func TestAChallengeExpires(t *testing.T) {
 			time.Sleep(after)
 			h, body := headerOf(hello), must(frame.DecodeBody[frame.HelloBody](hello[frame.HeaderSize:]))
 			h.Type = frame.Answer
-			answer := extension.NewAnswer(&h, cookie, body, extension.Options{Duration: 10 * time.Second, Interval: time.Second}, nil)
+			answer := extension.NewAnswer(&h, cookie, body, measure.Options{Duration: 10 * time.Second, Interval: time.Second}, nil)
 			if got := headerOf(exchange(extension.AppendSealed(nil, h, answer))).Type; got != want {
 				t.Errorf("got %v, want %v", got, want)
 			}
 		})
 	}
 }
-
-// nameless hides a line's address.
-type nameless struct{ transport.Line }
 
 func TestDefaultLimits(t *testing.T) {
 	virtual(t, "refusals", func(t *testing.T) {
@@ -80,13 +78,13 @@ func TestDefaultLimits(t *testing.T) {
 			"limit of 4096 lines": {DurationMillis: 3_600_000, Streams: 4097},
 		} {
 			near, far := shortPath().Pipe()
-			line := transport.Line(far)
+			server := new(speedtest.Server)
 			if hello.Streams > 4096 {
-				line = nameless{far}
+				server.Limits.MaxLinesPerAddress = 5000
 			}
 			hello.IntervalMillis, hello.PayloadSize = 1000, 100
 			must(near.Write(frame.Header{Type: frame.Hello, Flags: frame.Upload | frame.TCPMode}.Frame(frame.EncodeBody(hello))))
-			if _, err := new(speedtest.Server).ServeLine(t.Context(), line); !errors.Is(err, speedtest.ErrRefused) || !strings.Contains(err.Error(), says) {
+			if _, err := server.ServeLine(t.Context(), far); !errors.Is(err, speedtest.ErrRefused) || !strings.Contains(err.Error(), says) {
 				t.Errorf("got %v, want %q", err, says)
 			}
 			_ = near.Close()

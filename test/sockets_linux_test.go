@@ -121,14 +121,6 @@ func TestSocketOptionsApplyAtBothEnds(t *testing.T) {
 	}
 }
 
-// A spyingDialer shows a test its lines, and claims to be private or not.
-type spyingDialer struct {
-	transport.Dialer
-	private lineconn.Privacy
-}
-
-func (d spyingDialer) Privacy() lineconn.Privacy { return d.private }
-
 func TestOnlyOurOwnSocketsAreSetUpEarlyOrMoved(t *testing.T) {
 	addr := serveLoopback(t, new(speedtest.Server))
 	tcp, udp := transport.TCP(addr), transport.UDP(addr)
@@ -136,30 +128,33 @@ func TestOnlyOurOwnSocketsAreSetUpEarlyOrMoved(t *testing.T) {
 		tcp: true, udp: true, transport.TLS(tcp, nil): true,
 		transport.DialContext(new(net.Dialer).DialContext, "udp", addr): false, transport.TLS(wrapped(tcp, nil), nil): false,
 	} {
-		if lineconn.IsPrivate(d) != want {
+		if lineconn.DialerOf(d).Private != want {
 			t.Errorf("%v: private is not %v", d, want)
 		}
 	}
-	for _, private := range []lineconn.Privacy{false, true} {
+	for _, private := range []bool{false, true} {
 		var line net.Conn
 		var congestion string
 		spy := func(d transport.Dialer) transport.Dialer {
-			return spyingDialer{wrapped(d, func(c net.Conn) transport.Line {
-				if path := sock.TCPPath(c.(syscall.Conn)); path != nil {
+			if !private {
+				d = transport.DialerFunc(d.Dial)
+			}
+			return lineconn.DialerOf(d).Over("", func(_ context.Context, dial func() (transport.Line, error)) (transport.Line, error) {
+				line = must(dial()).(net.Conn)
+				if path := sock.TCPPath(line.(syscall.Conn)); path != nil {
 					congestion = path.Congestion
 				}
-				line = c
-				return c
-			}), private}
+				return line, nil
+			})
 		}
 		succeed(t, speedtest.Config{Bytes: 1}, spy(tcp))
-		want := map[lineconn.Privacy]string{false: congestion, true: "reno"}[private]
+		want := map[bool]string{false: congestion, true: "reno"}[private]
 		if succeed(t, speedtest.Config{Bytes: 1, Congestion: "reno"}, spy(tcp)); congestion != want {
 			t.Errorf("private %v: the line connected with %s, not %s", private, congestion, want)
 		}
 		// Closing a socket that has moved does nothing.
 		_, err := attempt(t.Context(), t, speedtest.Config{Bytes: 1, OnStart: func() { line.Close() }}, spy(udp))
-		if (err == nil) != bool(private) {
+		if (err == nil) != private {
 			t.Errorf("private %v: closing the line gave %v", private, err)
 		}
 	}
@@ -254,17 +249,22 @@ func TestNothingIsAllocatedPerFrame(t *testing.T) {
 		"portable": {transport.UDP(addr), speedtest.Config{PayloadSize: 100, Rate: 40 * mbit, NoFastPaths: true}},
 		"pipe":     {pipe, speedtest.Config{PayloadSize: 100, Verify: true}},
 	} {
-		const frames = 10_000
-		c.config.Direction, c.config.Bytes = speedtest.Bidirectional, frames*int64(c.config.PayloadSize)
-		client := must(speedtest.NewClient(c.config, c.dialer))
-		// Reports allocate, and a starved run sends more of them. What is allocated for
-		// each frame shows in every run.
-		allocations := math.Inf(1)
-		for try := 0; try < 5 && allocations > frames/4; try++ {
-			allocations = countAllocations(func() { must(client.Run(t.Context())) })
+		const allowed = 1000 // one for 80 small frames, or for three writes of large ones
+		frames := int64(min(40_000, 1300<<20/c.config.PayloadSize))
+		c.config.Direction, c.config.Interval = speedtest.Bidirectional, time.Hour
+		// Reports allocate, so their time is allowed for, and a starved run that repeats
+		// them is tried again. What is allocated for each frame or write shows in every run.
+		beyondReports := func(frames int64) float64 {
+			c.config.Bytes = frames * int64(c.config.PayloadSize)
+			client, began := must(speedtest.NewClient(c.config, c.dialer)), time.Now()
+			return countAllocations(func() { must(client.Run(t.Context())) }) - 1000*time.Since(began).Seconds()
 		}
-		if allocations > frames/4 {
-			t.Errorf("%s: %v allocations for twice %d frames", name, allocations, frames)
+		setUp, extra := beyondReports(1), math.Inf(1)
+		for try := 0; try < 5 && extra > allowed; try++ {
+			extra = beyondReports(frames) - setUp
+		}
+		if extra > allowed {
+			t.Errorf("%s: %.0f more allocations for twice %d frames than for one", name, extra, frames)
 		}
 	}
 }

@@ -14,61 +14,29 @@ import (
 var ErrSecondLine = errors.New("a second line was needed, but only one was given: " +
 	"more than one stream, latency probes and a second run each need another")
 
-// A dialer is a Dialer that can say where it leads.
-type dialer struct {
-	DialerFunc
-	name    string
-	host    string // the name to verify a certificate against, if known
-	private bool
-}
-
-func (d *dialer) Privacy() lineconn.Privacy { return lineconn.Privacy(d.private) }
-
-func (d *dialer) String() string { return d.name }
-
-// over returns the dialer of a layer, given the dialer under it.
-func over(under Dialer, layer string, dial DialerFunc) *dialer {
-	return &dialer{DialerFunc: dial, name: lineconn.LayerName(layer, under), host: hostOf(under), private: lineconn.IsPrivate(under)}
-}
-
-// private marks a dialer from [DialContext] as one of sockets that are ours alone.
-func private(d Dialer) Dialer {
-	d.(*dialer).private = true
-	return d
-}
-
-func hostOf(d Dialer) string {
-	if ours, ok := d.(*dialer); ok {
-		return ours.host
-	}
-	return ""
-}
-
 // DialContext returns a Dialer that calls dial with network and addr. It suits
 // [net.Dialer.DialContext] and its like in proxies, SSH clients and user-space
 // network stacks. If the lines carry datagrams and are not kernel sockets,
 // declare that with [Datagrams].
 func DialContext[L Line](dial func(ctx context.Context, network, addr string) (L, error), network, addr string) Dialer {
+	return addressed(network, addr, func(ctx context.Context, _ lineconn.Preset) (Line, error) { return dial(ctx, network, addr) })
+}
+
+func addressed(network, addr string, open lineconn.OpenFunc) *lineconn.Dialer {
 	host, _, _ := net.SplitHostPort(addr) // stays empty for other kinds of address
-	return &dialer{name: network + " " + addr, host: host, DialerFunc: func(ctx context.Context) (Line, error) {
-		line, err := dial(ctx, network, addr)
-		if err != nil {
-			return nil, err
-		}
-		return line, nil
-	}}
+	return &lineconn.Dialer{Open: lineconn.Checked(open), Name: network + " " + addr, Host: host}
 }
 
 // Single returns a Dialer that yields line, which is already open, once. After
 // that it fails with [ErrSecondLine].
 func Single(line Line) Dialer {
 	var taken atomic.Bool
-	return &dialer{name: "open line", DialerFunc: func(context.Context) (Line, error) {
+	return &lineconn.Dialer{Name: "open line", Open: lineconn.Checked(func(context.Context, lineconn.Preset) (Line, error) {
 		if taken.Swap(true) {
 			return nil, ErrSecondLine
 		}
 		return line, nil
-	}}
+	})}
 }
 
 // Listener returns a [net.Listener] whose lines come from accept, such as a

@@ -12,11 +12,11 @@ import (
 // maxSize bytes in each, which their Go type cannot show. Kernel UDP sockets
 // need no declaration, and lose their fast paths under one.
 func Datagrams(d Dialer, maxSize int) Dialer {
-	return over(d, "datagrams", func(ctx context.Context) (Line, error) {
+	return lineconn.DialerOf(d).Over("datagrams", func(_ context.Context, dial func() (Line, error)) (Line, error) {
 		if err := checkLimit(maxSize); err != nil {
 			return nil, err
 		}
-		line, err := d.Dial(ctx)
+		line, err := dial()
 		if err != nil {
 			return nil, err
 		}

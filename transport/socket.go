@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"syscall"
 
+	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/internal/sock"
 )
 
@@ -62,19 +63,30 @@ type Socket struct {
 }
 
 // TCP returns a Dialer of [*net.TCPConn] lines to a "host:port".
-func (s Socket) TCP(addr string) Dialer { return private(DialContext(s.dialTCP, "tcp", addr)) }
+func (s Socket) TCP(addr string) Dialer { return private("tcp", addr, s.dialTCP) }
 
 // UDP returns a Dialer of connected [*net.UDPConn] lines to a "host:port".
-func (s Socket) UDP(addr string) Dialer { return private(DialContext(s.dial, "udp", addr)) }
+func (s Socket) UDP(addr string) Dialer { return private("udp", addr, s.dial) }
 
-func (s Socket) dial(ctx context.Context, protocol, addr string) (net.Conn, error) {
+// private returns a dialer of sockets that are ours alone.
+func private(protocol, addr string, dial func(context.Context, string, string, lineconn.Preset) (net.Conn, error)) Dialer {
+	d := addressed(protocol, addr, func(ctx context.Context, preset lineconn.Preset) (Line, error) {
+		return dial(ctx, protocol, addr, preset)
+	})
+	d.Private = true
+	return d
+}
+
+func (s Socket) dial(ctx context.Context, protocol, addr string, preset lineconn.Preset) (net.Conn, error) {
 	network, err := s.network(protocol)
 	if err != nil {
 		return nil, err
 	}
 	control := s.control(sock.SetFastOpenDial)
 	d := net.Dialer{Control: func(network, address string, raw syscall.RawConn) error {
-		sock.PresetCongestion(ctx, sock.Raw(raw))
+		if preset.Congestion != "" {
+			_ = sock.SetCongestion(sock.Raw(raw), preset.Congestion) // the test sets it again, and reports a failure
+		}
 		return control(network, address, raw)
 	}}
 	d.SetMultipathTCP(s.Multipath)
@@ -91,8 +103,8 @@ func (s Socket) dial(ctx context.Context, protocol, addr string) (net.Conn, erro
 	return c, err
 }
 
-func (s Socket) dialTCP(ctx context.Context, protocol, addr string) (net.Conn, error) {
-	c, err := s.dial(ctx, protocol, addr)
+func (s Socket) dialTCP(ctx context.Context, protocol, addr string, preset lineconn.Preset) (net.Conn, error) {
+	c, err := s.dial(ctx, protocol, addr, preset)
 	if err != nil {
 		return nil, err
 	}

@@ -26,13 +26,13 @@ func TLS(d Dialer, config *tls.Config) Dialer {
 		config = new(tls.Config)
 	}
 	if config.ServerName == "" {
-		config.ServerName = hostOf(d)
+		config.ServerName = lineconn.DialerOf(d).Host
 	}
-	return over(d, "tls", func(ctx context.Context) (Line, error) {
+	return lineconn.DialerOf(d).Over("tls", func(ctx context.Context, dial func() (Line, error)) (Line, error) {
 		if config.ServerName == "" && !config.InsecureSkipVerify {
 			return nil, errors.New("TLS has no name to verify the server's certificate against: set ServerName, or pin a fingerprint")
 		}
-		line, err := d.Dial(ctx)
+		line, err := dial()
 		if err != nil {
 			return nil, err
 		}

@@ -42,13 +42,13 @@ func readSealer(s *Settings) sealer {
 func newEncryptionClient(s *Settings) Node {
 	sealer := readSealer(s)
 	return ClientLayer(func(next Connector) (Connector, error) {
-		d := sealedDialer{sealer: sealer, next: next.Dialer}
+		var maxDatagram int
 		if next.MaxDatagramSize > 0 {
-			if d.maxDatagram = min(sealer.frameSize, next.MaxDatagramSize-recordOverhead); d.maxDatagram < 1 {
+			if maxDatagram = min(sealer.frameSize, next.MaxDatagramSize-recordOverhead); maxDatagram < 1 {
 				return next, fmt.Errorf("a record does not fit in a datagram of %d bytes", next.MaxDatagramSize)
 			}
 		}
-		return Connector{Dialer: d, MaxDatagramSize: d.maxDatagram}, nil
+		return Connector{Dialer: sealedDialer(sealer, next.Dialer, maxDatagram), MaxDatagramSize: maxDatagram}, nil
 	})
 }
 
@@ -60,22 +60,16 @@ func newEncryptionServer(s *Settings) Node {
 	}
 }
 
-type sealedDialer struct {
-	sealer      sealer
-	next        transport.Dialer
-	maxDatagram int // 0 over a stream
+// sealedDialer wraps next's lines. maxDatagram is 0 over a stream.
+func sealedDialer(sealer sealer, next transport.Dialer, maxDatagram int) transport.Dialer {
+	return lineconn.DialerOf(next).Over("encryption", func(_ context.Context, dial func() (transport.Line, error)) (transport.Line, error) {
+		line, err := dial()
+		switch {
+		case err != nil:
+			return nil, err
+		case maxDatagram > 0:
+			return sealer.wrapDatagrams(line, maxDatagram), nil
+		}
+		return sealer.wrapStream(lineconn.Of(line)), nil
+	})
 }
-
-func (d sealedDialer) Dial(ctx context.Context) (transport.Line, error) {
-	line, err := d.next.Dial(ctx)
-	switch {
-	case err != nil:
-		return nil, err
-	case d.maxDatagram > 0:
-		return d.sealer.wrapDatagrams(line, d.maxDatagram), nil
-	}
-	return d.sealer.wrapStream(lineconn.Of(line)), nil
-}
-
-// String names the path in results.
-func (d sealedDialer) String() string { return lineconn.LayerName("encryption", d.next) }

@@ -34,7 +34,7 @@ func defaultPayload(path Connector) int {
 // socket for each line. Any other may have no line to spare for asking the kernel.
 func (c chain) udpConnector() (Connector, bool) {
 	end, _ := c.end().node.(Connector)
-	return end, end.MaxDatagramSize > 0 && (end.opensSockets || lineconn.IsPrivate(end.Dialer))
+	return end, end.MaxDatagramSize > 0 && (end.opensSockets || lineconn.DialerOf(end.Dialer).Private)
 }
 
 // fitting returns the largest payload that the chain sends in one packet, if the

@@ -77,18 +77,20 @@ func TestDefaultPayloadShrinksToDeclaredLimits(t *testing.T) {
 	}
 }
 
-// A privateDialer passes for one of package transport's socket dialers.
-type privateDialer struct{ transport.DialerFunc }
-
-func (privateDialer) Privacy() lineconn.Privacy { return true }
+// privateDialer passes for one of package transport's socket dialers.
+func privateDialer(dial transport.DialerFunc) transport.Dialer {
+	d := lineconn.DialerOf(dial)
+	d.Private = true
+	return d
+}
 
 func TestDefaultPayloadWithoutAPathMTU(t *testing.T) {
 	for text, want := range map[string]int{barePair: 1152, sealedPair: 1119} {
 		// No system gives the path MTU of a socket that is not connected.
 		expectPayload(t, text, udpPair(t, "127.0.0.1", func(addr net.Addr) Node {
-			return Connector{MaxDatagramSize: udp.MaxPayload, Dialer: privateDialer{func(context.Context) (transport.Line, error) {
+			return Connector{MaxDatagramSize: udp.MaxPayload, Dialer: privateDialer(func(context.Context) (transport.Line, error) {
 				return transport.PacketLine(must(net.ListenPacket("udp", "127.0.0.1:0")), addr, udp.MaxPayload), nil
-			}}}
+			})}
 		}), want)
 	}
 }
@@ -97,11 +99,11 @@ func TestPathMTUIsAskedAfterTheStartDelayAndBriefly(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start, dials := time.Now(), make(chan time.Duration, 2)
 		types := Types{"Stuck": func(*Settings) Node {
-			return Connector{MaxDatagramSize: udp.MaxPayload, Dialer: privateDialer{func(ctx context.Context) (transport.Line, error) {
+			return Connector{MaxDatagramSize: udp.MaxPayload, Dialer: privateDialer(func(ctx context.Context) (transport.Line, error) {
 				dials <- time.Since(start)
 				<-ctx.Done()
 				return nil, ctx.Err()
-			}}}
+			})}
 		}}
 		list := mustParse(t, chainOf(`SpeedTestClient "mode": "udp", "start-delay-ms": 60000`, "Stuck"), types)
 		results, err := list.Run(t.Context(), Options{})

@@ -1,13 +1,11 @@
-// Package engine runs one line of a test. Client and server run the same code.
+// Package engine runs one end of one line, by joining a [line.Line], its flows and a
+// protocol's [control.Machine]. It does not know what any frame means.
 //
-// A line becomes a [Link], which knows how frames cross it. A handshake
-// ([Link.Greet] at the client; [Link.Welcome] or a [Port] at the server) agrees
-// on [Params]. An [Endpoint] then runs the test on three goroutines:
+// An [Endpoint] has three goroutines:
 //
-//   - the reader feeds the receiver, and never writes;
-//   - the writer sends control frames, and between them the sender's DATA;
-//   - the supervisor, which is the caller of [Endpoint.Run], keeps the time, and
-//     never touches the line, so that a stuck line cannot hold it.
-//
-// What control frames mean is left to a dialect: plain SPT1, or the extension.
+//   - The reader gives data to the receiver and other frames to the machine. It never
+//     writes, because a line may have no buffer.
+//   - The writer sends the machine's frames, and data between them.
+//   - The supervisor, which is the caller's, keeps time. It neither reads nor writes,
+//     so a stuck line cannot hold it.
 package engine

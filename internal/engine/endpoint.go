@@ -1,263 +1,237 @@
 package engine
 
 import (
-	"math"
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/speedtest/speedtest/frame"
-	"github.com/speedtest/speedtest/internal/extension"
+	"github.com/speedtest/speedtest/internal/control"
+	"github.com/speedtest/speedtest/internal/flow"
+	"github.com/speedtest/speedtest/internal/line"
+	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/internal/meter"
-	"github.com/speedtest/speedtest/pacing"
-	"github.com/speedtest/speedtest/stats"
 )
 
-// maxPreciseStreams bounds the streams that each get a kernel timer. Their frames
-// fall due together, so more wait longer for one another than the runtime's own
-// timers are late.
-const maxPreciseStreams = 64
-
-// Env is what an [Endpoint] gets from the client or server that runs it.
+// Env is what an [Endpoint] gets from the client or server that accepts it. The
+// functions may be nil. They are called under no lock, and must not block.
 type Env struct {
-	Server bool
-	Group  *Group
-	Shared *Shared
-	// Deadline, if set, replaces the default watchdog.
+	Group  *flow.Group
+	Shared *flow.Shared
+	// Deadline, if set, replaces the default timeouts.
 	Deadline time.Time
-	Caps     Caps
+	Caps     measure.Caps
+	// Inbound and Outbound lead to the intervals of what this end receives and sends.
+	Inbound, Outbound measure.Track
 
-	// OnMarks gets the client's marks for [frame.Upload] or [frame.Download].
-	// OnData is called once, after the first DATA has arrived. Both run on the
-	// goroutine that called Run, and may be nil.
-	OnMarks func(direction frame.Flags, marks []meter.Mark)
-	OnData  func()
-	// OnFinal, if set, is called before a server sends its last report, so that
-	// the client's next test finds this one's place free. It must not block.
+	// OnData is called once data has arrived. An error fails the line.
+	OnData func() error
+	// OnFinal is called before the final figures are written, so that the client's next
+	// test finds this one's place free.
 	OnFinal func()
-	// OtherTraffic, if set, returns the payload that other tests have moved so far.
-	// It must not block.
+	// OnEcho gets the reply to each probe.
+	OnEcho func(round int, reply meter.ProbeReply)
+	// OtherTraffic returns the payload that other tests have moved so far.
 	OtherTraffic func() int64
 }
 
-// A dialect is the meaning of control frames. Its methods need the endpoint's
-// lock.
-type dialect interface {
-	// receive takes a control frame of this line. An error means that the frame
-	// was not valid.
-	receive(h *frame.Header, whole []byte) error
-	// advance does what is due, and concludes the test if it is over.
-	advance(a *alarm)
-	// compose returns the frames that the queued messages stand for.
-	compose(queued message, local *extension.Status, now time.Time) [][]byte
-}
-
-// A message is a set of things to be said. The writer composes them when it gets
-// to write, so nothing piles up behind a blocked line.
-type message uint32
-
-const (
-	sayAck message = 1 << iota
-	sayError
-	sayStatus
-	sayEnd
-	saySenderReport
-	sayReceiverReport
-	sayEchoes
-)
-
-// An Endpoint is one end of one line of a test.
+// An Endpoint is one end of one line. Its caller calls Open, then Accept or Refuse, and
+// then Run.
 type Endpoint struct {
-	params  Params
+	line *line.Line
+	role measure.Role
+
+	attention chan struct{} // wakes the supervisor
+	decided   chan struct{} // closed by Accept or Refuse
+	done      chan struct{} // closed as Run ends
+	out       output
+
+	// mu guards the rest. Accept sets env and flows, and after that only the receiver
+	// and its markers change.
+	mu      sync.Mutex
+	machine control.Machine
+	event   control.Event // the one in hand, kept here so that it does not escape
+	traffic control.Traffic
+	state   state
 	env     Env
-	link    *Link
-	purse   purse
-	dialect dialect
-
-	// Each is nil if this end has no such part.
-	sender   *sender
-	receiver *receiver
-	probes   *probeLine
-
-	attention chan struct{}   // wakes the supervisor
-	sleeper   *pacing.Sleeper // wakes the writer
-	turn      chan struct{}   // held to write a control frame
-	queued    atomic.Uint32   // a message
-	sending   atomic.Bool     // DATA may go
-	stopped   atomic.Bool     // set when done is closed, and cheaper to ask
-	done      chan struct{}
-
-	mu sync.Mutex // guards the rest, and receiver and probes
-	// reached and peer.Reached are kept for both dialects.
-	reached extension.Milestones
-	peer    extension.Status
-	marks   []meter.Mark // the server's, on their way to OnMarks
-	watch   watch
-
-	inputAt    time.Time // of the input in hand
-	strays     int64
-	strayBytes int
-	baseDrops  int64
-
-	witness  witness
-	basePath *stats.Path
-	lastPath *stats.Path
-	final    *Account
-
-	writing           bool
-	readErr, writeErr error
-	ending            ending
+	flows   flows
+	in      input
+	witness witness
 }
 
-// NewEndpoint prepares a line whose handshake has agreed on p.
-func NewEndpoint(link *Link, p Params, env Env) *Endpoint {
-	e := newEndpoint(link, p, env)
-	link.choosePaths(&p)
-	outbound, inbound := e.directions()
-	switch {
-	case p.Probe:
-		e.probes = &probeLine{}
-	default:
-		if p.Has(inbound) {
-			e.receiver = e.newReceiver(inbound)
-		}
-		if p.Has(outbound) {
-			e.sender = e.newSender(outbound)
-		}
-	}
-	e.startDrops()
-	e.witness.Ports = tcpPorts(link.line)
-	if env.Server {
-		e.queue(sayAck)
-		if !p.Has(frame.Extended) {
-			e.begin(time.Now())
-		}
-	}
-	return e
+// state is what the machine has last said.
+type state struct {
+	phase control.Phase
+	err   error
+	// wake is when the supervisor will next wake by itself.
+	wake       time.Time
+	agreement  *control.Agreement // nil until the handshake has succeeded
+	firstReply time.Time
+	// The peer's marks and samples, on their way to a Track.
+	marks []measure.Mark
+	hops  []measure.HopSample
 }
 
-// NewRefusal prepares a server's line to give the client a reason, and close.
-func NewRefusal(link *Link, p Params, reason error) *Endpoint {
-	e := newEndpoint(link, p, Env{Server: true, Group: NewGroup(), Shared: new(Shared)})
-	e.conclude(reason)
-	return e
+// output is what the writer goes by, without taking the lock.
+type output struct {
+	queued  atomic.Bool // the machine has frames
+	sending atomic.Bool // data may go
+	sentAll atomic.Bool
+	stopped atomic.Bool   // set when done is closed, and cheaper to ask
+	wake    chan struct{} // wakes a writer that has no sender
+	turn    chan struct{} // held to write anything but data
 }
 
-func newEndpoint(link *Link, p Params, env Env) *Endpoint {
+// New returns an Endpoint, which takes charge of the line. A shared line feeds it from
+// now on.
+func New(l *line.Line, role measure.Role, machine control.Machine) *Endpoint {
 	e := &Endpoint{
-		params: p, env: env, link: link,
-		purse:     purse{test: &env.Group.memory, shared: env.Shared, streams: max(p.Streams, 1)},
-		attention: make(chan struct{}, 1),
-		done:      make(chan struct{}),
-		turn:      make(chan struct{}, 1),
+		line: l, role: role, machine: machine,
+		attention: make(chan struct{}, 1), decided: make(chan struct{}), done: make(chan struct{}),
 	}
-	outbound, _ := e.directions()
-	// A kernel timer would stall virtual time, which only in-process lines have.
-	e.sleeper = pacing.NewSleeper(p.Rate > 0 && p.Has(outbound) && p.Streams <= maxPreciseStreams && link.socket != nil && !link.Unproven())
-	e.watch.open(time.Now(), &p, env.Caps)
-	if p.Has(frame.Extended) {
-		e.dialect = &extended{Endpoint: e}
-	} else {
-		e.dialect = &plain{Endpoint: e}
+	e.out.wake, e.out.turn = make(chan struct{}, 1), make(chan struct{}, 1)
+	e.tell(control.Event{Kind: control.Tick})
+	if l.Shared() {
+		l.Feed(func(m line.Message) { e.datagrams(m) })
 	}
 	return e
 }
 
-func (e *Endpoint) directions() (outbound, inbound frame.Flags) {
-	if e.env.Server {
-		return frame.Download, frame.Upload
+// Open runs the handshake. After an error, the line has been closed.
+func (e *Endpoint) Open(ctx context.Context) (*control.Agreement, error) {
+	e.line.Go(func() {
+		e.readFailed(e.read())
+		if <-e.done; e.line.Fast != nil {
+			e.line.Fast.Release()
+		}
+	})
+	e.line.Go(func() {
+		if err := e.write(); err != nil {
+			e.tell(control.Event{Kind: control.WriteFailed, Err: err})
+		}
+		<-e.done
+		e.flows.releaseWriter()
+	})
+	e.supervise(ctx, control.Agreed)
+	e.mu.Lock()
+	agreement := e.state.agreement
+	e.mu.Unlock()
+	if agreement == nil {
+		return nil, e.Run(ctx).Err
 	}
-	return frame.Upload, frame.Download
+	return agreement, nil
 }
 
-func (e *Endpoint) newReceiver(direction frame.Flags) *receiver {
-	p := &e.params
-	r := &receiver{
-		lossy: p.lossy(), verifies: p.Has(frame.Verify), payloadSize: p.PayloadSize,
-		arrivals: arrivals{behindWarmup: p.Warmup > 0},
-		marker:   marker{interval: p.Interval, origin: &e.env.Group.arrival},
-	}
-	if r.verifies {
-		r.bodies = newBodies(p, p.content(), direction, &e.purse)
-	}
-	return r
+// FirstReply returns when the server first answered a client, or the zero time.
+func (e *Endpoint) FirstReply() time.Time {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.state.firstReply
 }
 
-func (e *Endpoint) newSender(direction frame.Flags) *sender {
-	p, plain := &e.params, !e.params.Has(frame.Extended)
-	content := p.content()
-	if plain && e.env.Server {
-		// WaterWall 1.46.9 checks the pattern without asking for it. Later
-		// versions that do not ask do not look.
-		content = frame.Pattern
-	}
-	allowed := int64(math.MaxInt64)
-	if e.env.Caps.Bytes > 0 {
-		allowed = p.Share(e.env.Caps.Bytes)
-	}
-	s := newSender(p, e.env.Group, direction, newBatcher(e.link, p, e.env.Group, content, direction, &e.purse), allowed)
-	if plain && !e.env.Server {
-		s.marker = &marker{interval: p.Interval, origin: &e.env.Group.departure}
-	}
-	return s
+// Accept sets up the agreed flows.
+func (e *Endpoint) Accept(env Env) {
+	defer close(e.decided)
+	now, witness := time.Now(), newWitness(e.line, &env)
+	flows := newFlows(e.line, e.role, e.state.agreement, &env)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.env, e.flows, e.witness = env, flows, witness
+	e.in = input{gone: e.in.gone, police: newPolice(flows.spec, e.state.agreement.Framing.HeaderSize(), env.Caps, now), baseDrops: e.line.Drops()}
+	e.traffic.HeardAt, e.traffic.DataAt = now, now
+	e.handle(control.Event{Kind: control.Accept, Terms: &control.Terms{Clock: env.Group.Clock, Deadline: env.Deadline, Caps: env.Caps}})
+}
+
+// Refuse has Run give the peer a reason, and close.
+func (e *Endpoint) Refuse(reason error) {
+	e.Fail(reason)
+	close(e.decided)
 }
 
 // Start lets a client's line begin, once every line of the test is ready.
-func (e *Endpoint) Start() {
+func (e *Endpoint) Start() { e.tell(control.Event{Kind: control.Start}) }
+
+// Fail ends the line, unless it is ending already.
+func (e *Endpoint) Fail(err error) { e.tell(control.Event{Kind: control.Fail, Err: err}) }
+
+// Run runs the line to its end, closes it, and returns its record. It returns soon
+// after ctx ends, even if the line's Read, Write or Close never does.
+func (e *Endpoint) Run(ctx context.Context) measure.Line {
+	e.supervise(ctx, control.Closed)
+	e.sampleHop(true)
+
+	e.mu.Lock()
+	record := measure.Line{Role: e.role, Spec: e.flows.spec, Err: e.state.err, LocalDrops: e.localDrops()}
+	record.Local = e.report(true)
+	record.Peer, _ = e.machine.Peer()
+	e.flows.releaseReceiver()
+	e.out.stopped.Store(true)
+	close(e.done)
+	e.wakeWriter()
+	e.mu.Unlock()
+
+	e.line.Close()
+	e.flows.finish(&record, &e.env)
+	return record
+}
+
+// tell gives the machine an event.
+func (e *Endpoint) tell(event control.Event) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.begin(time.Now())
+	e.handle(event)
 }
 
-func (e *Endpoint) begin(now time.Time) {
-	if e.has(extension.Started) || e.ending.begun() {
-		return
+// handle is tell for a caller that holds the lock. It does what the machine says, and
+// returns the rest.
+func (e *Endpoint) handle(event control.Event) control.Actions {
+	now, s := time.Now(), &e.state
+	e.flows.observe(&e.traffic, e.sentAll())
+	e.event, e.traffic.Unproven = event, e.line.Unproven()
+	actions := e.machine.Handle(now, &e.event, &e.traffic)
+
+	if actions.Write && !e.out.queued.Swap(true) {
+		e.wakeWriter()
 	}
-	e.startWitness()
-	e.watch.started = now
-	e.reach(extension.Started)
-	e.sending.Store(e.sender != nil)
-	e.sleeper.Wake()
+	if actions.Replied && s.firstReply.IsZero() {
+		s.firstReply = event.Arrived
+	}
+	if actions.PeerEnded != nil && e.flows.receiver != nil {
+		e.flows.receiver.End(actions.PeerEnded)
+	}
+	if s.marks = append(s.marks, actions.Marks...); actions.Hop.Path != nil && e.role == measure.Client {
+		s.hops = append(s.hops, actions.Hop)
+	}
+	if actions.Phase != s.phase || actions.Wake.Before(s.wake) || actions.PeerEnded != nil || len(s.marks)+len(s.hops) > 0 {
+		signal(e.attention)
+	}
+	if s.err = actions.Err; actions.Phase != s.phase {
+		e.enter(actions.Phase, now)
+	}
+	return actions
 }
 
-func (e *Endpoint) has(m extension.Milestones) bool     { return e.reached&m == m }
-func (e *Endpoint) peerHas(m extension.Milestones) bool { return e.peer.Reached&m == m }
-
-// reach records a step, and has the peer told of it.
-func (e *Endpoint) reach(m extension.Milestones) {
-	if !e.has(m) {
-		e.reached |= m
-		if e.params.Has(frame.Extended) {
-			e.queue(sayStatus)
+// enter does what a new phase calls for.
+func (e *Endpoint) enter(phase control.Phase, now time.Time) {
+	switch e.state.phase = phase; phase {
+	case control.Agreed:
+		if e.state.agreement = e.machine.Agreement(); e.state.agreement.Proven {
+			e.line.Trust()
 		}
-		e.alert()
+	case control.Running:
+		e.witness.start()
+		e.out.sending.Store(e.flows.sender != nil)
+		e.wakeWriter()
+	case control.Closing, control.Closed:
+		if e.out.sending.Store(false); e.flows.receiver != nil {
+			e.flows.receiver.Finish(e.env.Group.Clock.At(now))
+		}
 	}
 }
 
-// report marks this end's figures as final.
-func (e *Endpoint) report() {
-	if !e.has(extension.Reported) && e.env.OnFinal != nil {
-		e.env.OnFinal()
-	}
-	e.reach(extension.Reported)
-}
-
-func (e *Endpoint) queue(m message) {
-	e.queued.Or(uint32(m))
-	e.sleeper.Wake()
-}
-
-func (e *Endpoint) alert() {
+func signal(c chan<- struct{}) {
 	select {
-	case e.attention <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
-}
-
-// flushed reports whether all that was queued has been written.
-func (e *Endpoint) flushed() bool { return e.queued.Load() == 0 && !e.writing }
-
-// trafficOver reports whether this end has sent and counted all its DATA.
-func (e *Endpoint) trafficOver() bool {
-	return (e.sender == nil || e.has(extension.Ended)) && (e.receiver == nil || e.receiver.finished)
 }

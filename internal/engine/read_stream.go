@@ -4,7 +4,9 @@ import (
 	"io"
 	"time"
 
-	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/flow"
+	"github.com/speedtest/speedtest/internal/line"
+	"github.com/speedtest/speedtest/internal/measure"
 )
 
 const (
@@ -17,17 +19,18 @@ const (
 )
 
 // A streamReader finds frames in a byte stream. It holds at most one control
-// frame: DATA bodies pass through in whatever pieces they arrive in.
+// frame: bodies of data pass through in whatever pieces they arrive in.
 type streamReader struct {
-	link       *Link
+	*Endpoint
 	from       io.Reader
 	buf        []byte
 	start, end int // of what is read and not yet used
 	err        error
 	readAt     time.Time
-	peeked     int
-	need       int  // the size of the incomplete header or control frame at start
-	discards   bool // unchecked bodies stay in the kernel
+	need       int // the size of the header or control frame at start
+
+	framing flow.Framing
+	header  int // its size
 }
 
 // fill reads once, after making room for r.need bytes from r.start.
@@ -43,7 +46,7 @@ func (r *streamReader) fill() error {
 	var n int
 	n, r.err = r.from.Read(r.buf[r.end:])
 	r.end += n
-	r.readAt = advanced(r.readAt)
+	r.readAt = line.Now(r.readAt)
 	if n > 0 {
 		return nil
 	}
@@ -59,70 +62,41 @@ func (r *streamReader) resize(size int) {
 	r.start, r.end = 0, copy(r.buf, unused)
 }
 
-// next decodes the frame at r.start. It reports false if more must be read.
-func (r *streamReader) next(h *frame.Header) (whole []byte, ok bool, err error) {
-	unused := r.buf[r.start:r.end]
-	if r.need = frame.HeaderSize; len(unused) < r.need {
-		return nil, false, nil
-	}
-	if err := h.Decode(unused); err != nil || h.Type == frame.Data {
-		return nil, err == nil, err
-	}
-	if r.need += h.Length; len(unused) < r.need {
-		return nil, false, nil
-	}
-	return unused[:r.need], true, nil
-}
-
-func (r *streamReader) peek() (h frame.Header, whole []byte, err error) {
+func (r *streamReader) peek() (frame []byte, arrived time.Time, err error) {
 	for {
-		whole, ok, err := r.next(&h)
-		if err != nil {
-			return h, nil, protocolError("the peer does not speak SPT1: %w", err)
-		}
-		if ok {
-			r.peeked = len(whole)
-			return h, whole, nil
+		unused := r.buf[r.start:r.end]
+		if r.need = r.machine.Delimit(unused); r.need <= len(unused) {
+			return unused[:r.need], r.readAt, nil
 		}
 		if err := r.fill(); err != nil {
-			return h, nil, err
+			return nil, arrived, err
 		}
 	}
 }
 
-func (r *streamReader) skip() { r.start += r.peeked }
+func (r *streamReader) skip() { r.start += r.need }
 
-func (r *streamReader) arrived() time.Time { return r.readAt }
-
-func (r *streamReader) attach(e *Endpoint) {
-	if r.link.fast != nil {
-		r.from = r.link.fast
+func (r *streamReader) pump() error {
+	rx, fast := r.flows.receiver, r.line.Fast
+	r.framing = r.state.agreement.Framing
+	if r.header = r.framing.HeaderSize(); fast != nil {
+		r.from = fast
 	}
-	if e.receiver == nil {
-		return
-	}
-	r.discards = r.link.fast != nil && !e.params.Has(frame.Verify) && e.params.PayloadSize >= minDiscard
-	if !r.discards {
-		r.resize(e.purse.buffer(largeBuffer) + frame.HeaderSize)
-	}
-}
-
-func (r *streamReader) pump(e *Endpoint) error {
-	if r.link.fast != nil {
-		defer r.link.fast.Release()
+	if buf := r.flows.readBuffer; len(buf) > len(r.buf) {
+		r.buf, r.start, r.end = buf, 0, copy(buf, r.buf[r.start:r.end])
 	}
 	for {
-		if err := r.deliver(e); err != nil {
-			return r.drain(e, err)
+		if err := r.deliver(); err != nil {
+			return r.drain(measure.ProtocolError.Errorf("%w", err))
 		}
-		for r.discards && e.receiver.left >= headerBuffer && r.err == nil {
-			n, err := r.link.fast.Discard(e.receiver.left)
+		for r.flows.discards && rx.Left() >= headerBuffer && r.err == nil {
+			n, err := fast.Discard(rx.Left())
 			if err != nil {
 				return err
 			}
-			e.beginInput(advanced(r.readAt))
-			e.receiver.unchecked(n)
-			e.endInput(n)
+			r.beginInput(line.Now(r.readAt))
+			rx.Skip(n)
+			r.endInput(n)
 		}
 		if err := r.fill(); err != nil {
 			return err
@@ -130,54 +104,53 @@ func (r *streamReader) pump(e *Endpoint) error {
 	}
 }
 
-// deliver gives e all that the buffer holds, but for an incomplete header or
-// control frame.
-func (r *streamReader) deliver(e *Endpoint) error {
-	e.beginInput(r.readAt)
-	began := r.start
-	defer func() { e.endInput(r.start - began) }()
-	rx := e.receiver
-	var h frame.Header
-	body := func() {
-		piece := r.buf[r.start:min(r.start+rx.left, r.end)]
-		r.start += len(piece)
-		rx.body(piece)
+// deliver passes on all that the buffer holds, but for an incomplete header or control
+// frame. An error means that the stream is garbled.
+func (r *streamReader) deliver() (err error) {
+	r.beginInput(r.readAt)
+	began, rx := r.start, r.flows.receiver
+	if rx != nil && rx.Left() > 0 {
+		r.body(rx)
 	}
-	if rx != nil && rx.left > 0 {
-		body()
-	}
-	for {
-		header := r.buf[r.start:r.end]
-		whole, ok, err := r.next(&h)
-		switch {
+	for r.need = max(r.header, 1); err == nil && r.end-r.start >= r.need; {
+		unused := r.buf[r.start:r.end]
+		var other int
+		switch other, err = r.framing.Parse(unused, &r.in.frame); {
 		case err != nil:
-			return e.garbled(err, header)
-		case !ok:
-			return nil
-		case h.Type == frame.Data:
-			r.start += frame.HeaderSize
-			if err = e.data(&h); err == nil {
-				body()
-				r.start += rx.run(header, r.buf[r.start:r.end], &h)
-			}
+		case other > len(unused):
+			r.need = other
+		case other > 0:
+			r.start += other
+			err = r.control(unused[:other])
 		default:
-			r.start += len(whole)
-			err = e.control(h, whole)
+			if err = r.beginData(); err == nil {
+				r.start += r.header
+				r.body(rx)
+				r.start += rx.Run(unused, r.buf[r.start:r.end])
+			}
 		}
-		if err != nil {
-			return e.garbled(err, header)
+		if err != nil && rx != nil {
+			err = rx.Garbled(unused, err)
 		}
 	}
+	r.endInput(r.start - began)
+	return err
+}
+
+func (r *streamReader) body(rx *flow.Receiver) {
+	piece := r.buf[r.start:min(r.start+rx.Left(), r.end)]
+	r.start += len(piece)
+	rx.Body(piece)
 }
 
 // drain fails the test, and reads on a little to see the peer close. It then
 // waits for the ending: closing a TCP socket that has unread input resets it, and
 // the peer might never learn the reason.
-func (r *streamReader) drain(e *Endpoint, cause error) error {
-	e.Fail(cause)
+func (r *streamReader) drain(cause error) error {
+	r.Fail(cause)
 	if _, err := io.CopyN(io.Discard, r.from, maxDrain); err != nil {
 		return err
 	}
-	<-e.done
+	<-r.done
 	return cause
 }

@@ -5,47 +5,34 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
-	"time"
 
 	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/measure"
 )
 
 // CookieSize is the size of a CHALLENGE's body, which is opaque to the client.
 const CookieSize = 24
 
-// Options are the settings that a HELLO has no room for.
-type Options struct {
-	// Duration, Warmup and Interval are exact, and replace the HELLO's
-	// milliseconds. A Duration of zero sets no limit.
-	Duration, Warmup, Interval time.Duration
-	// Bytes limits each direction of the whole test, or is zero.
-	Bytes int64
-	// RTT is the client's measure of the round trip so far.
-	RTT time.Duration
-	// Probe asks for a line that echoes probes and carries no DATA.
-	Probe bool
-	// Random asks for random bodies in place of SPT1's, and Pooled lets a sender
-	// take them from the pool, and so repeat them.
-	Random, Pooled bool
-	NoFastPaths    bool
-	Congestion     string
-	SocketBuffer   int
-	DSCP           int
-}
-
-func optionFields(c *codec, o *Options) {
+// optionFields are the settings that a HELLO has no room for. The times are exact, and
+// replace the HELLO's milliseconds.
+func optionFields(c *codec, o *measure.Options) {
+	probes := o.Workload == measure.Probes
+	if flag(c, 6, &probes); probes {
+		o.Workload = measure.Probes
+	}
 	number(c, 1, &o.Duration)
 	number(c, 2, &o.Warmup)
 	number(c, 3, &o.Interval)
 	number(c, 4, &o.Bytes)
 	number(c, 5, &o.RTT)
-	flag(c, 6, &o.Probe)
 	flag(c, 7, &o.Random)
 	flag(c, 8, &o.NoFastPaths)
 	text(c, 9, &o.Congestion)
 	number(c, 10, &o.SocketBuffer)
 	number(c, 11, &o.DSCP)
 	flag(c, 12, &o.Pooled)
+	number(c, 13, &o.MaxDatagram)
+	flag(c, 14, &o.LoadFollows)
 }
 
 // An Answer is the body of an ANSWER: a signature, the cookie, the HELLO's body
@@ -60,7 +47,7 @@ const (
 
 // NewAnswer returns the body for an ANSWER with header h. With no key, the
 // signature is zeros.
-func NewAnswer(h *frame.Header, cookie []byte, hello frame.HelloBody, options Options, key []byte) Answer {
+func NewAnswer(h *frame.Header, cookie []byte, hello frame.HelloBody, options measure.Options, key []byte) Answer {
 	a := make(Answer, helloAt)
 	copy(a[cookieAt:], cookie)
 	a = append(append(a, frame.EncodeBody(hello)...), encode(&options, optionFields)...)
@@ -85,8 +72,8 @@ func (a Answer) Cookie() []byte { return a[cookieAt:helloAt] }
 func (a Answer) Hello() []byte { return a[helloAt:optionsAt] }
 
 // Options decodes the options.
-func (a Answer) Options() (Options, error) {
-	var o Options
+func (a Answer) Options() (measure.Options, error) {
+	var o measure.Options
 	err := decode(a[optionsAt:], &o, optionFields)
 	return o, err
 }

@@ -48,35 +48,16 @@ func DataCheck(h *frame.Header) uint64 {
 	return h.Sequence ^ bits.RotateLeft64(h.Time, 24) ^ uint64(h.Length)<<16 ^ uint64(h.Flags)<<48
 }
 
-// PoolSize is the size of the fixed random bytes from which a sender may take its
-// bodies, if the test has [Options.Pooled].
-const PoolSize = 64 << 20
-
 // Salted is a flag of a CHALLENGE or an ANSWER. It says that its sender can verify
 // random bodies that are salted with the test id, or come from the pool.
 const Salted frame.Flags = 1 << 14
 
-// A Shift locates the bodies of a run of frames in the pool. It is 0 if each body
-// is its frame's own. It travels twice over in Aux1, combined with the [DataCheck],
-// so that a flipped bit still shows.
-type Shift uint32
+// doubled spreads a frame's shift over Aux1, where it is combined with the [DataCheck].
+// It travels twice, so that a flipped bit still shows.
+func doubled(shift uint32) uint64 { return uint64(shift)<<32 | uint64(shift) }
 
-const pooled Shift = 1 << 31
-
-// ShiftTo returns the Shift that puts the body of a frame at offset.
-func ShiftTo(offset int, sequence uint64, payloadSize int) Shift {
-	return (Shift(offset)-Shift(sequence)*Shift(payloadSize))%PoolSize | pooled
-}
-
-// Offset returns where a frame's body begins. The Shift must not be 0.
-func (s Shift) Offset(sequence uint64, payloadSize int) int {
-	return int((s + Shift(sequence)*Shift(payloadSize)) % PoolSize)
-}
-
-func (s Shift) doubled() uint64 { return uint64(s)<<32 | uint64(s) }
-
-// OpenData returns a DATA frame's Shift, and reports whether its header is intact.
-func OpenData(h *frame.Header) (shift Shift, intact bool) {
+// OpenData returns a DATA frame's shift, and reports whether its header is intact.
+func OpenData(h *frame.Header) (shift uint32, intact bool) {
 	rest := h.Aux1 ^ DataCheck(h)
-	return Shift(rest), rest == Shift(rest).doubled()
+	return uint32(rest), rest == doubled(uint32(rest))
 }

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest/frame"
-	"github.com/speedtest/speedtest/internal/meter"
+	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/stats"
 )
 
@@ -25,11 +25,16 @@ func populate(v reflect.Value, number func() int64, text string) {
 		v.Set(reflect.New(v.Type().Elem()))
 		populate(v.Elem(), number, text)
 	case reflect.Struct:
-		for _, field := range v.Fields() {
-			populate(field, number, text)
+		for about, field := range v.Fields() {
+			// The end that holds a report works these out.
+			if about.Name != "Completion" && (about.Name != "Offset" || v.Type() != reflect.TypeFor[measure.Span]()) {
+				populate(field, number, text)
+			}
 		}
 	case reflect.Slice:
 		v.Set(reflect.MakeSlice(v.Type(), 8, 8))
+		fallthrough
+	case reflect.Array:
 		for i := range v.Len() {
 			populate(v.Index(i), number, text)
 		}
@@ -40,7 +45,9 @@ func populate(v reflect.Value, number func() int64, text string) {
 			v.SetString(text)
 		}
 	case reflect.Uint8:
-		v.SetUint(uint64(number() & 0xFF))
+		if v.SetUint(uint64(number() & 0xFF)); v.Type() == reflect.TypeFor[measure.Workload]() {
+			v.SetUint(uint64(measure.Probes))
+		}
 	case reflect.Int:
 		v.SetInt(min(number(), math.MaxInt32))
 	default:
@@ -70,7 +77,10 @@ func unhex(s string) []byte {
 func TestStatusRoundTrip(t *testing.T) {
 	for _, want := range []Status{
 		{}, distinct[Status](), largest[Status](),
-		{Sending: &Sending{}, Receiving: &Receiving{From: -time.Hour, Damage: &Damage{Offset: -48}}, Evidence: Evidence{CPU: new(int64(0))}, Marks: []meter.Mark{{}}},
+		{Report: measure.Report{
+			Sending: &measure.Sending{}, Evidence: measure.Evidence{CPU: new(int64(0))},
+			Receiving: &measure.Receiving{Span: measure.Span{From: -time.Hour}, Damage: &measure.Damage{Offset: -48}},
+		}, Marks: []measure.Mark{{}}},
 	} {
 		if got, err := DecodeStatus(want.Encode()); err != nil || !reflect.DeepEqual(*got, want) {
 			t.Errorf("got %+v, %v\nwant %+v", got, err, want)
@@ -80,7 +90,7 @@ func TestStatusRoundTrip(t *testing.T) {
 
 // The bytes are the example in docs/protocol.md.
 func TestStatusLayout(t *testing.T) {
-	s := Status{Reached: Started | Ended, Sending: &Sending{Bytes: 1024, Packets: 16}}
+	s := Status{Reached: Started | Ended, Report: measure.Report{Sending: &measure.Sending{Bytes: 1024, Packets: 16}}}
 	if got, want := s.Encode(), unhex("01 01 06  02 07  01 02 80 10  02 01 20"); !bytes.Equal(got, want) {
 		t.Errorf("got % x, want % x", got, want)
 	}
@@ -88,7 +98,7 @@ func TestStatusLayout(t *testing.T) {
 
 func TestUnknownFieldsAreSkipped(t *testing.T) {
 	got, err := DecodeStatus(unhex("00 00  1f 01 ff  02 07 48 02 ffff 02 01 20  7f 03 010102  01 01 06"))
-	if want := (&Status{Reached: Started | Ended, Sending: &Sending{Packets: 16}}); err != nil || !reflect.DeepEqual(got, want) {
+	if want := (&Status{Reached: Started | Ended, Report: measure.Report{Sending: &measure.Sending{Packets: 16}}}); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
@@ -123,12 +133,12 @@ func TestLongTextIsCutBetweenCharacters(t *testing.T) {
 
 func TestFrameSizes(t *testing.T) {
 	size := func(body []byte) int { return len(AppendSealed(nil, frame.Header{}, body)) }
-	status, options := largest[Status](), largest[Options]()
+	status, options := largest[Status](), largest[measure.Options]()
 	if got := size(status.Encode()); got > frame.MaxControlSize {
 		t.Errorf("the largest status takes %d bytes", got)
 	}
 	// A UDP socket has no path figures or ports, and a reason displaces the marks and the
-	// retreat. The rest must cross a path with IPv6's least MTU.
+	// fallback. The rest must cross a path with IPv6's least MTU.
 	status.Path, status.Ports, status.Process, status.Reason = nil, 0, 1<<34, ""
 	if got := size(status.Encode()); got > 1280-48 {
 		t.Errorf("the largest status on a kernel UDP socket takes %d bytes", got)
@@ -144,11 +154,11 @@ func TestFrameSizes(t *testing.T) {
 func TestAnswer(t *testing.T) {
 	h := frame.Header{Flags: frame.Upload | frame.UDPMode, Aux2: 0x0102030405060708}
 	cookie, hello, key := bytes.Repeat([]byte{7}, CookieSize), frame.HelloBody{PayloadSize: 9, Streams: 1}, []byte("key")
-	a, err := ParseAnswer(NewAnswer(&h, cookie, hello, distinct[Options](), key))
+	a, err := ParseAnswer(NewAnswer(&h, cookie, hello, distinct[measure.Options](), key))
 	if err != nil {
 		t.Fatal(err)
 	}
-	if options, err := a.Options(); err != nil || options != distinct[Options]() || !bytes.Equal(a.Cookie(), cookie) || !bytes.Equal(a.Hello(), frame.EncodeBody(hello)) {
+	if options, err := a.Options(); err != nil || options != distinct[measure.Options]() || !bytes.Equal(a.Cookie(), cookie) || !bytes.Equal(a.Hello(), frame.EncodeBody(hello)) {
 		t.Errorf("got %+v, %v from %x", options, err, a)
 	}
 	mac := hmac.New(sha256.New, key)
@@ -156,7 +166,7 @@ func TestAnswer(t *testing.T) {
 	if !bytes.Equal(a[:32], mac.Sum(nil)) || !a.SignedWith(&h, key) {
 		t.Error("the signature is not the specified one")
 	}
-	if a.SignedWith(&h, []byte("other")) || NewAnswer(&h, cookie, hello, Options{}, nil).SignedWith(&h, key) ||
+	if a.SignedWith(&h, []byte("other")) || NewAnswer(&h, cookie, hello, measure.Options{}, nil).SignedWith(&h, key) ||
 		a.SignedWith(&frame.Header{Flags: h.Flags}, key) || a.SignedWith(&frame.Header{Flags: h.Flags | frame.Download, Aux2: h.Aux2}, key) {
 		t.Error("the signature passes with another key, test id or direction")
 	}
@@ -211,7 +221,7 @@ func TestOfferNeedsFlagAndMagic(t *testing.T) {
 }
 
 func FuzzFields(f *testing.F) {
-	status, options := distinct[Status](), distinct[Options]()
+	status, options := distinct[Status](), distinct[measure.Options]()
 	f.Add(status.Encode())
 	f.Add(encode(&options, optionFields))
 	f.Fuzz(func(t *testing.T, b []byte) {

@@ -7,16 +7,11 @@ import (
 	"github.com/speedtest/speedtest/frame"
 )
 
-// The DATA frames of one write differ only in their sequence number and its
-// check. At tens of millions a second, handling such a run as one is what keeps
-// the cost of a frame below that of copying it.
-
-// PutRun writes the headers of frames like h every stride bytes of b, and
-// advances h past them.
-func PutRun(b []byte, stride int, h *frame.Header, shift Shift) {
+// PutRun writes the headers of frames like h every stride bytes of b.
+func PutRun(b []byte, stride int, h *frame.Header, shift uint32) {
 	mask, rest := checkMask(h), uint64(0)
 	if mask != 0 {
-		rest = DataCheck(h) ^ h.Sequence ^ shift.doubled()
+		rest = DataCheck(h) ^ h.Sequence ^ doubled(shift)
 	}
 	h.Aux1 = (h.Sequence ^ rest) & mask
 	h.Put(b)
@@ -28,7 +23,6 @@ func PutRun(b []byte, stride int, h *frame.Header, shift Shift) {
 		binary.BigEndian.PutUint64(header[16:], sequence)
 		binary.BigEndian.PutUint64(header[32:], (sequence^rest)&mask)
 	}
-	h.Sequence = sequence
 }
 
 // RunLength counts the whole frames at the start of b that continue the run of

@@ -21,7 +21,7 @@ func TestRunsAreTheFramesThatSingleOnesWouldBe(t *testing.T) {
 				want = append(want, h.Frame(make([]byte, body))...)
 			}
 			got, h := make([]byte, len(want)), first
-			if PutRun(got, stride, &h, 0x8000_0123); !bytes.Equal(got, want) || h.Sequence != sequence+frames {
+			if PutRun(got, stride, &h, 0x8000_0123); !bytes.Equal(got, want) {
 				t.Fatalf("flags %#x from %d:\n got %x\nwant %x", flags, sequence, got, want)
 			}
 

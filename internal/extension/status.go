@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/speedtest/speedtest/internal/meter"
+	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/stats"
 )
 
@@ -28,90 +28,17 @@ const (
 // PROGRESS, END, REPORT and ERROR alike, so that any of them makes up for the
 // loss of those before it. Times are on the clock of that end's headers.
 type Status struct {
-	Reached   Milestones
-	Sending   *Sending
-	Receiving *Receiving
-	Path      *stats.Path
-	Evidence
-	// Retreat says why a fast path had to be given up.
-	Retreat string
-	// Marks are the some of the server's marks that the client has not acknowledged,
+	// Reached stands on the wire for the Report's Completion.
+	Reached Milestones
+	measure.Report
+	// Marks are some of the server's marks that the client has not acknowledged,
 	// and MarksThrough is the index of the newest that the client holds.
-	Marks        []meter.Mark
+	Marks        []measure.Mark
 	MarksThrough int64
-	// IdleProbes and LoadedProbes count the distinct probes that the server got.
-	IdleProbes, LoadedProbes int64
-	// Code and Reason are set in an ERROR.
-	Code   Code
+	// Code and Reason are set in an ERROR. An unknown code is taken as Failed.
+	Code   measure.Code
 	Reason string
 }
-
-// Evidence is what an end knows of the circumstances of its traffic.
-type Evidence struct {
-	// CPU and CPULimit are what the whole process used and may use, in thousandths
-	// of a core. Process is equal at both ends if they share one.
-	CPU               *int64
-	CPULimit, Process int64
-	// Stalled is the longest time for which the process is known not to have run.
-	Stalled time.Duration
-	// OtherTraffic is the payload that a server's other tests moved meanwhile.
-	OtherTraffic int64
-	// Ports are a TCP line's, and are equal at both ends if nothing forwards it.
-	Ports int64
-}
-
-// Sending is a sender's account of the measured part.
-type Sending struct {
-	Bytes, Packets int64
-	// From is the first write. To is the end of the last, or when paced the next
-	// frame's due time if that is later.
-	From, To   time.Duration
-	Forgiven   time.Duration
-	LocalDrops int64
-	// MaxDatagram is the largest UDP payload that the path takes whole, or 0.
-	MaxDatagram int
-}
-
-// Receiving is a receiver's account of the measured part.
-type Receiving struct {
-	stats.Received
-	// From and To bound the time in which the bytes arrived. FromFirstWrite is
-	// set if there were too few arrivals for them alone to give From.
-	From, To       time.Duration
-	FromFirstWrite bool
-	// Heard counts all payload, warm-up and repeats too. It shows progress.
-	Heard int64
-	// Damage is the first that was found.
-	Damage *Damage
-	// Stamped is set if the arrival times are the kernel's.
-	Stamped bool
-	// MaxDatagram is the UDP payload of a packet as large as the largest fragment,
-	// or 0 if no datagram came in fragments.
-	MaxDatagram int
-}
-
-// Damage locates a wrong byte.
-type Damage struct {
-	Sequence int64
-	// Offset counts from the start of the body; a header lies before 0.
-	Offset int
-	Warmup bool
-	// Found is the start of what came instead, if it may be another frame's payload.
-	Found []byte
-}
-
-// A Code says why a line failed.
-type Code uint8
-
-// The codes of an ERROR. An unknown one is taken as [Failed].
-const (
-	Failed Code = iota
-	Stopped
-	Refused
-	Busy
-	TimedOut
-	ProtocolError
-)
 
 // Encode returns the wire form of s.
 func (s *Status) Encode() []byte { return encode(s, statusFields) }
@@ -127,8 +54,8 @@ func (s Status) EncodeWithin(size int) []byte {
 		switch {
 		case len(b) <= size:
 			return b
-		case s.Retreat != "":
-			s.Retreat = ""
+		case s.Fallback != "":
+			s.Fallback = ""
 		case len(s.Marks) > 1:
 			s.Marks = s.Marks[1:]
 		case s.Path != nil:
@@ -136,8 +63,8 @@ func (s Status) EncodeWithin(size int) []byte {
 		case s.Receiving != nil && s.Receiving.DelayVariation != nil:
 			s.Receiving = new(*s.Receiving)
 			s.Receiving.DelayVariation = nil
-		case s.Evidence != Evidence{}:
-			s.Evidence = Evidence{}
+		case s.Evidence != (measure.Evidence{}):
+			s.Evidence = measure.Evidence{}
 		case s.Receiving != nil && s.Receiving.Damage != nil && s.Receiving.Damage.Found != nil:
 			s.Receiving = new(*s.Receiving)
 			s.Receiving.Damage = new(*s.Receiving.Damage)
@@ -162,11 +89,11 @@ func statusFields(c *codec, s *Status) {
 	group(c, 3, &s.Receiving, receivingFields)
 	group(c, 4, &s.Path, pathFields)
 	optional(c, 5, &s.CPU)
-	text(c, 6, &s.Retreat)
+	text(c, 6, &s.Fallback)
 	marks(c, 7, &s.Marks)
 	number(c, 8, &s.MarksThrough)
-	number(c, 9, &s.IdleProbes)
-	number(c, 10, &s.LoadedProbes)
+	number(c, 9, &s.Probes[measure.Idle])
+	number(c, 10, &s.Probes[measure.Loaded])
 	number(c, 11, &s.Code)
 	text(c, 12, &s.Reason)
 	number(c, 13, &s.CPULimit)
@@ -176,7 +103,7 @@ func statusFields(c *codec, s *Status) {
 	number(c, 17, &s.Ports)
 }
 
-func sendingFields(c *codec, s *Sending) {
+func sendingFields(c *codec, s *measure.Sending) {
 	number(c, 1, &s.Bytes)
 	number(c, 2, &s.Packets)
 	signed(c, 3, &s.From)
@@ -186,7 +113,7 @@ func sendingFields(c *codec, s *Sending) {
 	number(c, 7, &s.MaxDatagram)
 }
 
-func receivingFields(c *codec, r *Receiving) {
+func receivingFields(c *codec, r *measure.Receiving) {
 	number(c, 1, &r.Bytes)
 	number(c, 2, &r.Packets)
 	number(c, 3, &r.Valid)
@@ -207,7 +134,7 @@ func receivingFields(c *codec, r *Receiving) {
 	number(c, 18, &r.MaxDatagram)
 }
 
-func damageFields(c *codec, d *Damage) {
+func damageFields(c *codec, d *measure.Damage) {
 	number(c, 1, &d.Sequence)
 	signed(c, 2, &d.Offset)
 	flag(c, 3, &d.Warmup)
@@ -233,7 +160,7 @@ func pathFields(c *codec, p *stats.Path) {
 	number(c, 10, &p.Segments)
 }
 
-func markFields(c *codec, m *meter.Mark) {
+func markFields(c *codec, m *measure.Mark) {
 	number(c, 1, &m.Index)
 	number(c, 2, &m.Bytes)
 	number(c, 3, &m.Packets)
@@ -243,7 +170,7 @@ func markFields(c *codec, m *meter.Mark) {
 }
 
 // marks is a run of field lists, each after its varint length.
-func marks(c *codec, tag byte, list *[]meter.Mark) {
+func marks(c *codec, tag byte, list *[]measure.Mark) {
 	if !c.decoding {
 		var value []byte
 		for i := range *list {
@@ -256,7 +183,7 @@ func marks(c *codec, tag byte, list *[]meter.Mark) {
 		return
 	}
 	for rest := c.in[tag]; len(rest) > 0 && !c.bad; {
-		var mark meter.Mark
+		var mark measure.Mark
 		length, n := binary.Uvarint(rest)
 		if n <= 0 || length > uint64(len(rest)-n) || decode(rest[n:][:length], &mark, markFields) != nil {
 			c.bad = true

@@ -89,12 +89,24 @@ func IsDatagram(line any) bool {
 		return true
 	case *net.UnixConn:
 		for _, addr := range []net.Addr{c.LocalAddr(), c.RemoteAddr()} {
-			if unix, _ := addr.(*net.UnixAddr); unix != nil && unix.Net == "unixgram" {
+			if unix, _ := addr.(*net.UnixAddr); unix != nil && unix.Net != "unix" {
 				return true
 			}
 		}
 	}
 	return false
+}
+
+// MaxDatagram returns the limit that a datagram line declares, from 1 to most, or
+// most for a kernel socket. It returns 0 for a stream.
+func MaxDatagram(line any, most int) int {
+	if declared, ok := line.(sizer); ok {
+		return min(max(declared.MaxDatagramSize(), 1), most)
+	}
+	if IsDatagram(line) {
+		return most
+	}
+	return 0
 }
 
 // PathStats returns the figures of line's own transport, or else of the TCP

@@ -101,14 +101,16 @@ func (p *Prober) Run(ctx context.Context, send func(sequence uint64) error) erro
 		p.sendAll(sleeper, send)
 	}()
 
-	err := p.supervise(ctx)
+	err := func() error {
+		defer sleeper.Wake()
+		defer p.Stop() // even if OnProbe panics
+		return p.supervise(ctx)
+	}()
 
 	p.mu.Lock()
-	p.stop(time.Now())
 	p.finished = !p.hurried || p.config.OnProbe != nil
 	events := p.events
 	p.mu.Unlock()
-	sleeper.Wake()
 	p.deliver(events)
 	select {
 	case <-senderDone:

@@ -29,6 +29,8 @@ const (
 	// SafePayload is a datagram that crosses any IPv6 path whole, with room for
 	// extension headers. QUIC requires it of a path (RFC 9000, section 14).
 	SafePayload = 1200
+	// MinPayload is a size that every path carries: IPv4's least reassembly buffer.
+	MinPayload = 576
 )
 
 // Options selects how a [Conn] uses its socket.

@@ -1,13 +1,10 @@
 package udp
 
 import (
-	"io"
 	"net"
 	"sync"
 	"syscall"
 	"time"
-
-	"github.com/speedtest/speedtest/internal/lineconn"
 )
 
 // A descriptor is what a [Conn] needs of its socket.
@@ -24,14 +21,6 @@ type Exclusive struct {
 
 	mu    sync.Mutex
 	taken *Conn
-}
-
-// Claim makes a line [Exclusive] if it is a socket that its dialer keeps private.
-func Claim(dialer any, line io.ReadWriteCloser) io.ReadWriteCloser {
-	if socket, ok := line.(*net.UDPConn); ok && lineconn.IsPrivate(dialer) {
-		return &Exclusive{UDPConn: socket}
-	}
-	return line
 }
 
 // take is [New] for a socket that may leave the runtime's poller, after which

@@ -1,0 +1,161 @@
+package speedtest
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/control"
+	"github.com/speedtest/speedtest/internal/line"
+	"github.com/speedtest/speedtest/internal/measure"
+	"github.com/speedtest/speedtest/internal/spt1"
+	"github.com/speedtest/speedtest/internal/udp"
+)
+
+// The defaults that depend on the mode.
+const (
+	defaultTCPPayload = 128 << 10
+	defaultUDPPayload = udp.SafePayload - frame.HeaderSize
+	defaultUDPRate    = 10 * MbitPerSecond
+)
+
+// check validates a Config that has its defaults.
+func (c *Config) check() error {
+	switch {
+	case c.Direction != Upload && c.Direction != Download && c.Direction != Bidirectional:
+		return badField("Direction", "%q is not %q, %q or %q", c.Direction, Upload, Download, Bidirectional)
+	case c.Mode != "" && c.Mode != TCP && c.Mode != UDP:
+		return badField("Mode", "%q is not %q or %q", c.Mode, TCP, UDP)
+	case c.Rate != 0 && c.Rate != Unlimited && !(c.Rate >= 1 && c.Rate < 1<<64):
+		return badField("Rate", "%g bit/s is not between 1 and 2^64, or Unlimited", float64(c.Rate))
+	case c.Zeros && c.Incompressible:
+		return badField("Zeros", "a payload cannot be both zeros and incompressible")
+	case len(c.Congestion) > 15:
+		return badField("Congestion", "%q is longer than 15 bytes", c.Congestion)
+	}
+	if err := cmp.Or(
+		inRange("Streams", c.Streams, 1, MaxStreams),
+		inRange("Duration", c.Duration, 1, maxTime),
+		inRange("Bytes", c.Bytes, 1, math.MaxInt64),
+		inRange("Warmup", c.Warmup, 0, maxTime),
+		inRange("Interval", c.Interval, time.Millisecond, maxTime),
+		inRange("StartDelay", c.StartDelay, 0, maxTime),
+		inRange("PayloadSize", c.PayloadSize, 1, spt1.MaxPayload(c.Mode == UDP)),
+		inRange("Timeout", c.Timeout, 1, maxTime),
+		inRange("ConnectTimeout", c.ConnectTimeout, 1, maxTime),
+		inRange("SocketBuffer", c.SocketBuffer, 1, 1<<30-1),
+		inRange("DSCP", c.DSCP, 0, 63),
+	); err != nil {
+		return err
+	}
+	switch length := c.Warmup + c.Duration; {
+	case c.Timeout != 0 && c.Timeout <= length:
+		return badField("Timeout", "%v is not more than the warm-up and duration, %v", c.Timeout, length)
+	case c.Timeout == 0 && length > maxTime-control.Slack:
+		return badField("Timeout", "the default for a test of %v would be over %v; set one, or shorten the test", length, maxTime)
+	case c.Plain && c.needsExtension() != "":
+		return badField("Plain", "%s needs the protocol extension", c.needsExtension())
+	}
+	return nil
+}
+
+// needsExtension names a setting that a plain server cannot honour, or is empty.
+func (c *Config) needsExtension() string {
+	switch {
+	case len(c.Key) > 0:
+		return "a key"
+	case c.Bytes > 0:
+		return "a byte limit"
+	case c.Latency:
+		return "measuring latency"
+	case c.Incompressible:
+		return "an incompressible payload"
+	case c.Direction != Upload && (c.Congestion != "" || c.SocketBuffer != 0 || c.DSCP != 0):
+		return "setting the server's socket options"
+	}
+	return ""
+}
+
+// spec settles what a line runs with, given its datagram limit, which is 0 for
+// a stream line. It leaves the ids to the caller.
+func (c *Config) spec(maxDatagram int) (measure.Spec, error) {
+	spec := measure.Spec{
+		Directions: c.Direction.set(), Streams: c.Streams, PayloadSize: c.PayloadSize,
+		Verify: c.Verify, Summary: c.ServerSummary, Plain: c.Plain,
+		Options: measure.Options{
+			Duration: c.Duration, Warmup: c.Warmup, Interval: c.Interval, Bytes: c.Bytes,
+			Random: !c.Zeros, Pooled: !c.Zeros && !c.Incompressible, NoFastPaths: c.NoFastPaths,
+			Congestion: c.Congestion, SocketBuffer: c.SocketBuffer, DSCP: c.DSCP,
+		},
+	}
+	rate, usual, most := cmp.Or(c.Rate, Unlimited), defaultTCPPayload, frame.MaxPayload
+	switch {
+	case c.Mode == TCP && maxDatagram > 0:
+		return spec, badField("Mode", "TCP mode cannot run over a datagram line")
+	case maxDatagram > 0 && maxDatagram < spt1.MinDatagram:
+		return spec, badField("Dialer", "its datagrams of %d bytes are too small for reports, which need %d", maxDatagram, spt1.MinDatagram)
+	case c.Mode == UDP || maxDatagram > 0:
+		spec.Lossy, spec.OverStream = true, maxDatagram == 0
+		rate, usual, most = cmp.Or(c.Rate, defaultUDPRate), defaultUDPPayload, frame.MaxUDPPayload
+	}
+	if maxDatagram > 0 {
+		most = min(most, maxDatagram-frame.HeaderSize)
+	}
+	if rate != Unlimited {
+		spec.Rate = uint64(rate)
+	}
+	if spec.PayloadSize == 0 {
+		spec.PayloadSize = max(payloadFor(rate, min(usual, most)), 1)
+	}
+	if spec.PayloadSize > most {
+		return spec, badField("PayloadSize", "%d is too large: this line's datagrams carry at most %d bytes after the %d-byte header",
+			spec.PayloadSize, most, frame.HeaderSize)
+	}
+	return spec, nil
+}
+
+// payloadFor shrinks a payload so that a low rate still flows evenly: to a frame
+// every 20 ms, or every 100 ms where that would be mostly header.
+func payloadFor(rate Rate, usual int) int {
+	perSecond := float64(rate) / 8
+	return int(min(max(perSecond/50, min(perSecond/10, 50)), float64(usual)))
+}
+
+func (d Direction) set() measure.Direction {
+	return measure.Direction(slices.Index(directions[:], d))
+}
+
+func directionOf(set measure.Direction) Direction { return directions[set] }
+
+var directions = [...]Direction{measure.Upload: Upload, measure.Download: Download, measure.Upload | measure.Download: Bidirectional}
+
+// tuningOf returns the socket options of one end. Some concern only what is sent.
+func tuningOf(spec *measure.Spec, role measure.Role) line.Tuning {
+	t, sends := line.Tuning{SocketBuffer: spec.SocketBuffer, NoFastPaths: spec.NoFastPaths}, spec.Carries(role.Outbound())
+	if sends {
+		t.Congestion = spec.Congestion
+	}
+	if sends || spec.Workload == measure.Probes {
+		t.TOS = byte(spec.DSCP << 2)
+	}
+	return t
+}
+
+// settingsOf describes a line's spec to callers.
+func settingsOf(spec *measure.Spec) Settings {
+	s := Settings{
+		Mode: TCP, OverStream: spec.OverStream, Streams: spec.Streams,
+		Duration: spec.Duration, Bytes: spec.Bytes, Warmup: spec.Warmup, Interval: spec.Interval,
+		Rate: Rate(spec.Rate), PayloadSize: spec.PayloadSize, Verify: spec.Verify, Incompressible: spec.Random && !spec.Pooled,
+		Congestion: printable(spec.Congestion), SocketBuffer: spec.SocketBuffer, DSCP: spec.DSCP, NoFastPaths: spec.NoFastPaths,
+	}
+	if spec.Lossy {
+		s.Mode = UDP
+	}
+	if spec.Workload == measure.Bulk {
+		s.Direction, s.Zeros = directionOf(spec.Directions), !spec.Random
+	}
+	return s
+}

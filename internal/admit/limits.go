@@ -1,0 +1,75 @@
+// Package admit decides which lines a server has room for, and knows which test each
+// belongs to.
+package admit
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/speedtest/speedtest/internal/measure"
+	"github.com/speedtest/speedtest/stats"
+)
+
+// Limits are a server's, with their defaults filled in. MaxTests, MaxRate and MaxBytes
+// are 0 for none.
+type Limits struct {
+	MaxDuration                            time.Duration
+	MaxTests, MaxLines, MaxLinesPerAddress int
+	MaxSocketBuffers                       int64
+	MaxRate                                stats.Rate
+	MaxBytes                               int64
+}
+
+// Caps returns those that also bind the real traffic.
+func (l *Limits) Caps() measure.Caps {
+	return measure.Caps{Duration: l.MaxDuration, Rate: float64(l.MaxRate), Bytes: l.MaxBytes}
+}
+
+// refuse returns why a request could never run here, however idle the server.
+func (l *Limits) refuse(spec *measure.Spec) error {
+	over, rate := measure.Refused.Errorf, stats.Rate(spec.Rate)*stats.Rate(spec.Streams)
+	switch length, maxStreams := spec.Warmup+spec.Duration, min(l.MaxLines, l.MaxLinesPerAddress); {
+	case length > l.MaxDuration:
+		return over("a test of %v is over the server's limit of %v", length, l.MaxDuration)
+	case spec.Streams > maxStreams:
+		return over("%d streams are over the server's limit of %d lines", spec.Streams, maxStreams)
+	case int64(spec.SocketBuffer) > l.MaxSocketBuffers/2/int64(spec.Streams):
+		return over("two socket buffers of %d bytes for each of %d streams are over the server's limit of %d bytes", spec.SocketBuffer, spec.Streams, l.MaxSocketBuffers)
+	case spec.Workload == measure.Probes:
+	case l.MaxRate > 0 && rate == 0:
+		return over("an unlimited rate is over the server's limit of %v", l.MaxRate)
+	case l.MaxRate > 0 && rate > l.MaxRate:
+		return over("%v over all streams is over the server's limit of %v", rate, l.MaxRate)
+	case l.MaxBytes > 0 && spec.DeclaredBytes() > float64(l.MaxBytes):
+		return over("%.0f bytes are over the server's limit of %d", spec.DeclaredBytes(), l.MaxBytes)
+	}
+	return nil
+}
+
+// A Client is whom a line is counted against: by IP address, or else by name. All the
+// lines that have neither count as one client's.
+type Client struct {
+	IP   netip.Addr
+	Name string
+}
+
+// ClientAt returns the Client at an address, with or without a port, or of another name.
+func ClientAt(peer string) Client {
+	ip, err := netip.ParseAddr(peer)
+	if err != nil {
+		withPort, err := netip.ParseAddrPort(peer)
+		if err != nil {
+			return Client{Name: peer}
+		}
+		ip = withPort.Addr()
+	}
+	return Client{IP: ip.Unmap().WithZone("")}
+}
+
+var errUntrusted = measure.Refused.Errorf("a plain client cannot prove its address, so its UDP download could flood someone else; " +
+	"to allow it, list its network in Server.Trusted (--trust on the command line)")
+
+func (c Client) within(networks []netip.Prefix) bool {
+	return slices.ContainsFunc(networks, func(network netip.Prefix) bool { return network.Contains(c.IP) })
+}

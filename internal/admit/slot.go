@@ -1,0 +1,257 @@
+package admit
+
+import (
+	"container/list"
+	"net/netip"
+	"sync"
+
+	"github.com/speedtest/speedtest/internal/lineconn"
+	"github.com/speedtest/speedtest/internal/measure"
+)
+
+const (
+	// maxWaiting bounds the waiting lines from real addresses.
+	maxWaiting = 2048
+	// maxUnproven bounds the lines whose address may be forged. However many of them are
+	// running, minUnproven more may wait, since a client's handshake begins unproven.
+	maxUnproven = 256
+	minUnproven = 64
+	// maxStrangers bounds their goroutines, which outlive eviction by a moment.
+	maxStrangers = 4 * maxUnproven
+)
+
+// ErrEvicted is what a line that has had to give way is told.
+var ErrEvicted = measure.Busy.Errorf("the line gave way to a newer one")
+
+// A Table holds the slots of a server's lines.
+type Table struct {
+	Limits Limits
+	// Trusted lists the networks to which an unproven line's download may go.
+	Trusted []netip.Prefix
+
+	mu sync.Mutex
+	// Lines that have cost their client nothing wait in pools that drop their oldest, so
+	// that a flood of them displaces only its own kind.
+	waiting, unproven list.List
+	strangers         int
+
+	running, runningUnproven, reporting int
+	byClient                            map[Client]int
+	buffers                             int64
+	tests                               tests
+}
+
+// A state is where a [Slot] is in its life. Proven or not, a line takes the same steps.
+type state uint8
+
+const (
+	// waiting is in its handshake, or is being refused, or is unproven and has yet to
+	// send data. Only this state is evicted. It is left by Claim.
+	waiting state = iota
+	// running counts against the limits, until Finish.
+	running
+	// reporting has only its last report left to give.
+	reporting
+	// gone has been evicted, or has left.
+	gone
+)
+
+// A Slot is one line's place at a server. Its methods take the table's lock.
+type Slot struct {
+	table   *Table
+	client  Client
+	evict   func(error)
+	state   state
+	element *list.Element // in a pool, while waiting
+
+	// stranger is set if the line arrived unproven, and unproven while it still is.
+	stranger, unproven bool
+	spec               *measure.Spec
+	test               *Test
+}
+
+// Arrive gives a new line a slot to wait in, or returns nil if there is none. evict is
+// called, under no lock, if the line has to give way. [Slot.Leave] must follow.
+func (t *Table) Arrive(client Client, unproven bool, evict func(error)) *Slot {
+	t.mu.Lock()
+	if unproven && t.strangers >= maxStrangers {
+		t.mu.Unlock()
+		return nil
+	}
+	if unproven {
+		t.strangers++
+	}
+	s := &Slot{table: t, client: client, evict: evict, stranger: unproven, unproven: unproven, state: gone}
+	s.waitAndUnlock()
+	return s
+}
+
+// Running returns how many lines count against the limits.
+func (t *Table) Running() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.running
+}
+
+// waitAndUnlock moves the line to the back of its pool.
+func (s *Slot) waitAndUnlock() {
+	t := s.table
+	s.become(waiting)
+	pool, room := s.pool(), maxWaiting
+	if s.element = pool.PushBack(s); s.unproven {
+		room = max(maxUnproven-t.runningUnproven, minUnproven)
+	}
+	if pool.Len() > room {
+		oldest := pool.Front().Value.(*Slot)
+		oldest.become(gone)
+		defer oldest.evict(ErrEvicted)
+	}
+	t.mu.Unlock()
+}
+
+func (s *Slot) pool() *list.List {
+	if s.unproven {
+		return &s.table.unproven
+	}
+	return &s.table.waiting
+}
+
+// become gives up what the present state holds, and takes what the next does.
+func (s *Slot) become(next state) {
+	if s.state == waiting {
+		s.pool().Remove(s.element)
+	}
+	s.count(-1)
+	s.state = next
+	s.count(+1)
+}
+
+func (s *Slot) count(n int) {
+	switch t := s.table; s.state {
+	case reporting:
+		t.reporting += n
+	case running:
+		t.running, t.buffers = t.running+n, t.buffers+int64(n)*2*int64(s.spec.SocketBuffer)
+		if s.unproven {
+			t.runningUnproven += n
+		}
+		if t.byClient[s.origin()] += n; t.byClient[s.origin()] == 0 {
+			delete(t.byClient, s.origin())
+		}
+		s.test.countTurn(s.spec, n)
+	}
+}
+
+// origin drops the part of the address that one client can vary at will.
+func (s *Slot) origin() Client { return Client{lineconn.Origin(s.client.IP).Addr(), s.client.Name} }
+
+// Admit takes the line's request, and returns its test or why not. The line then
+// runs, unless it is unproven and only uploads: a forged request alone must not take a
+// place, so such a line goes on waiting until [Slot.Claim].
+func (s *Slot) Admit(spec *measure.Spec, unproven bool) (*Test, error) {
+	t := s.table
+	if err := t.Limits.refuse(spec); err != nil {
+		return nil, err
+	}
+	downloads := spec.Carries(measure.Download)
+	if unproven && downloads && !s.client.within(t.Trusted) {
+		return nil, errUntrusted
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if s.state != waiting {
+		return nil, ErrEvicted
+	}
+	if s.unproven && !unproven {
+		t.unproven.Remove(s.element)
+		s.unproven, s.element = false, t.waiting.PushBack(s)
+	}
+	s.spec, s.test = spec, t.tests.join(spec, s.origin())
+	if err := s.room(); err != nil {
+		return nil, err
+	}
+	if !unproven || downloads {
+		s.become(running)
+	}
+	return s.test, nil
+}
+
+// Claim makes an admitted line run, now that it has sent data, or returns why not.
+func (s *Slot) Claim() error {
+	s.table.mu.Lock()
+	defer s.table.mu.Unlock()
+	if s.state != waiting {
+		return nil
+	}
+	err := s.room()
+	if err == nil {
+		s.become(running)
+	}
+	return err
+}
+
+// room returns why the line cannot run now.
+func (s *Slot) room() error {
+	t, busy := s.table, measure.Busy.Errorf
+	if t.byClient == nil {
+		t.byClient = map[Client]int{}
+	}
+	switch l := &t.Limits; {
+	case t.running >= l.MaxLines:
+		return busy("it is running its limit of %d lines", l.MaxLines)
+	case t.byClient[s.origin()] >= l.MaxLinesPerAddress:
+		return busy("it is running its limit of %d lines for this address", l.MaxLinesPerAddress)
+	case s.unproven && t.runningUnproven >= maxUnproven:
+		return busy("it is running its limit of %d lines from unproven addresses", maxUnproven)
+	case 2*int64(s.spec.SocketBuffer) > l.MaxSocketBuffers-t.buffers:
+		return busy("other tests hold its %d bytes of socket buffers", l.MaxSocketBuffers)
+	case l.MaxTests > 0 && s.spec.Loads() && s.test.turns == 0 && t.tests.withTurn >= l.MaxTests:
+		return busy("it is running its limit of tests at once, which is %d", l.MaxTests)
+	}
+	return nil
+}
+
+// Refuse frees the place of a line that will only be told why not.
+func (s *Slot) Refuse(unproven bool) {
+	s.table.mu.Lock()
+	if s.state == gone {
+		s.table.mu.Unlock()
+		return
+	}
+	s.become(gone)
+	s.unproven = unproven
+	s.waitAndUnlock()
+}
+
+// Finish frees the place of a line whose traffic is over. If as many lines are already
+// waiting to report as may run, it keeps its place, which bounds them all.
+func (s *Slot) Finish() {
+	t := s.table
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if s.state == running && t.reporting < t.Limits.MaxLines {
+		s.become(reporting)
+	}
+}
+
+// OtherTraffic returns the payload that all tests but the line's own have moved.
+func (s *Slot) OtherTraffic() int64 {
+	s.table.mu.Lock()
+	defer s.table.mu.Unlock()
+	return s.table.tests.movedByOthers(s.test)
+}
+
+// Leave ends the slot. It keeps record, if that is not nil. If no line of the test is
+// left, it returns what was kept, if anything.
+func (s *Slot) Leave(record *measure.Line) *Outcome {
+	t := s.table
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if s.become(gone); s.stranger {
+		t.strangers--
+	}
+	if s.test == nil {
+		return nil
+	}
+	return t.tests.leave(s.test, s.spec, record)
+}

@@ -1,0 +1,151 @@
+package engine
+
+import (
+	"errors"
+	"runtime"
+	"time"
+
+	"github.com/speedtest/speedtest/internal/control"
+	"github.com/speedtest/speedtest/internal/flow"
+	"github.com/speedtest/speedtest/internal/measure"
+)
+
+// A sender lets other goroutines run after each batch, or on a line that takes single
+// frames after framesPerTurn. Yielding wakes an idle thread, so a test's only stream
+// does it every soleTurn.
+const (
+	framesPerTurn = 32
+	soleTurn      = time.Millisecond
+)
+
+// A writer is the state of the goroutine of that name.
+type writer struct {
+	*Endpoint
+	report    measure.Report
+	toldFinal bool // Env.OnFinal has been called
+}
+
+// wakeWriter needs the lock.
+func (e *Endpoint) wakeWriter() {
+	if signal(e.out.wake); e.flows.sleeper != nil {
+		e.flows.sleeper.Wake()
+	}
+}
+
+// write sends the machine's frames, and data too once the line has a sender.
+func (e *Endpoint) write() error {
+	w := &writer{Endpoint: e}
+	for decided := e.decided; !e.out.stopped.Load(); {
+		if err := w.writeQueued(); err != nil {
+			return err
+		}
+		select {
+		case <-e.out.wake:
+		case <-decided:
+			if decided = nil; e.flows.sender != nil {
+				return w.writeWithData()
+			}
+		}
+	}
+	return nil
+}
+
+func (w *writer) writeWithData() error {
+	clock, sender := w.env.Group.Clock, w.flows.sender
+	now := clock.Now()
+	turnBegan, turnFrom := now, uint64(0)
+	for !w.out.stopped.Load() {
+		if w.out.queued.Load() {
+			if err := w.writeQueued(); err != nil {
+				return err
+			}
+			now = clock.Now()
+		}
+		next := now + time.Hour
+		if w.out.sending.Load() {
+			var err error
+			if now, next, err = w.writeData(now); err != nil {
+				return err
+			}
+		}
+		switch {
+		case next > now:
+			w.flows.sleeper.Sleep(clock.Time(next))
+			now = clock.Now()
+			turnBegan = now
+		case w.flows.spec.Streams == 1 && now-turnBegan < soleTurn:
+		case w.line.Batches || sender.Sequence()-turnFrom >= framesPerTurn:
+			runtime.Gosched()
+			now = clock.Now()
+			turnBegan, turnFrom = now, sender.Sequence()
+		}
+	}
+	return nil
+}
+
+func (w *writer) writeData(now time.Duration) (after, next time.Duration, err error) {
+	if group := w.env.Group; w.flows.sender.StartsMeasuring() {
+		w.startHop()
+		now = group.Clock.Now()
+		group.Departure.Offer(now)
+		signal(w.attention)
+	}
+	after, next, done, err := w.flows.sender.Step(now)
+	if err != nil && (errors.As(err, new(*flow.SizeError)) || errors.Is(err, flow.ErrByteLimit)) {
+		w.Fail(err) // the line can still carry the reason to the peer
+		return after, next, nil
+	}
+	if done {
+		w.out.sending.Store(false)
+		w.EndSending()
+	}
+	return after, next, err
+}
+
+// EndSending says that this end has sent its last data, or its last probe.
+func (e *Endpoint) EndSending() {
+	e.out.sentAll.Store(true)
+	signal(e.attention)
+}
+
+// sentAll reports whether an accepted line has nothing more to send, or never had.
+func (e *Endpoint) sentAll() bool {
+	spec := e.flows.spec
+	return e.out.sentAll.Load() || spec != nil && spec.Directions&e.role.Outbound() == 0
+}
+
+func (w *writer) writeQueued() error {
+	if !w.out.queued.Load() {
+		return nil
+	}
+	w.sampleHop(false)
+	w.mu.Lock()
+	w.out.queued.Store(false)
+	phase, onFinal := w.state.phase, w.env.OnFinal
+	w.report = w.Endpoint.report(phase >= control.Reporting)
+	frames := w.handle(control.Event{Kind: control.Writable, Report: &w.report}).Frames
+	w.mu.Unlock()
+
+	if phase == control.Reporting && onFinal != nil && !w.toldFinal {
+		w.toldFinal = true
+		onFinal()
+	}
+	if err := w.Write(frames...); err != nil {
+		return err
+	}
+	w.tell(control.Event{Kind: control.Written})
+	return nil
+}
+
+// Write sends whole frames. On a line with no sender, any goroutine may call it, so
+// that no hand-over adds to the round trip of a probe.
+func (e *Endpoint) Write(frames ...[]byte) error {
+	e.out.turn <- struct{}{}
+	defer func() { <-e.out.turn }()
+	for _, f := range frames {
+		if err := e.line.Write(f, len(f)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

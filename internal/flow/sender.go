@@ -1,0 +1,182 @@
+package flow
+
+import (
+	"math"
+	"sync"
+	"time"
+
+	"github.com/speedtest/speedtest/internal/line"
+	"github.com/speedtest/speedtest/internal/measure"
+	"github.com/speedtest/speedtest/pacing"
+)
+
+// ErrByteLimit ends a flow that has reached a server's limit.
+var ErrByteLimit = measure.Refused.Errorf("the test reached the server's limit on bytes")
+
+// Config describes one flow.
+type Config struct {
+	Spec      *measure.Spec
+	Direction measure.Direction
+	Framing   Framing
+	Payload   Payload
+	Lease     *Lease
+}
+
+// A Sender decides when one direction's frames go, and counts them. One goroutine
+// calls StartsMeasuring, Step, Sequence and Release, and any may call the rest. Times are
+// readings of the group's clock.
+type Sender struct {
+	spec  *measure.Spec
+	group *Group
+	out   *batcher
+	frame Frame // the next
+	// allowed is the payload that the server's operator still allows.
+	allowed int64
+
+	// The phase in hand: warm-up, or the measured part.
+	start, end time.Duration // start is 0 between phases
+	bytesLeft  int64
+	framesLeft int64
+	pacer      *pacing.Pacer
+
+	mu      sync.Mutex // guards the rest
+	sent    measure.Sending
+	written int64 // all payload, warm-up too
+	markers markers
+}
+
+// NewSender returns a Sender that fails with [ErrByteLimit] once the whole test would
+// pass maxBytes, unless that is 0.
+func NewSender(l *line.Line, c Config, maxBytes int64) *Sender {
+	s := &Sender{spec: c.Spec, group: c.Lease.group, frame: Frame{Warmup: c.Spec.Warmup > 0}, allowed: math.MaxInt64}
+	s.out = newBatcher(outlet{l.Write, l.Fast, l.MaxDatagram, l.Batches, l.IsKernelUDP()}, c)
+	if maxBytes > 0 {
+		s.allowed = c.Spec.Share(maxBytes)
+	}
+	return s
+}
+
+// KeepMarks makes the Sender mark intervals, for [Sender.Marks]. It must come before
+// the first Step.
+func (s *Sender) KeepMarks(interval time.Duration) {
+	s.markers = markers{measure.NewMarker(interval, &s.group.Departure)}
+}
+
+// StartsMeasuring reports whether the next Step begins the measured part.
+func (s *Sender) StartsMeasuring() bool { return s.start == 0 && !s.frame.Warmup }
+
+// Sequence returns the number of the next frame.
+func (s *Sender) Sequence() uint64 { return s.frame.Sequence }
+
+func (s *Sender) beginPhase(now time.Duration) {
+	length := s.spec.Warmup
+	s.start, s.end, s.frame.Sequence = now, math.MaxInt64, 0
+	s.bytesLeft, s.framesLeft = math.MaxInt64, math.MaxInt64
+	if !s.frame.Warmup {
+		if length = s.spec.Duration; s.spec.Bytes > 0 {
+			s.bytesLeft = s.spec.Share(s.spec.Bytes)
+		}
+	}
+	if length > 0 {
+		s.end = now + length
+	}
+	if s.spec.Rate > 0 {
+		s.pacer = pacing.NewPacer(float64(s.spec.Rate)/8/float64(s.spec.PayloadSize), s.group.Clock.Time(now))
+		if length > 0 {
+			s.framesLeft = s.spec.FramesDue(length)
+		}
+	}
+}
+
+// Step sends at most one batch. It returns the time after that, when to call it
+// again, and whether the last frame has gone.
+func (s *Sender) Step(now time.Duration) (after, next time.Duration, done bool, err error) {
+	if s.start == 0 {
+		s.beginPhase(now)
+	}
+	if s.bytesLeft == 0 || now >= s.end {
+		done = !s.frame.Warmup
+		s.noteForgiven(now)
+		s.start, s.frame.Warmup = 0, false
+		return now, now, done, nil
+	}
+	if s.framesLeft == 0 {
+		return now, s.end, false, nil
+	}
+	size := int(min(int64(s.spec.PayloadSize), s.bytesLeft))
+	frames := int(min(int64(s.out.batch), s.framesLeft))
+	if room := min(s.bytesLeft, s.allowed); room < int64(frames)*int64(size) {
+		if frames = int(room / int64(size)); frames == 0 {
+			return now, now, false, ErrByteLimit
+		}
+	}
+	if s.pacer != nil {
+		var due time.Time
+		if frames, due = s.pacer.Take(s.group.Clock.Time(now), frames); frames == 0 {
+			return now, min(s.group.Clock.At(due), s.end), false, nil
+		}
+	}
+	s.frame.Length, s.frame.Sent = size, now
+	if err := s.out.write(&s.frame, frames); err != nil {
+		return now, now, false, s.out.explain(err, size)
+	}
+	after = s.group.Clock.Now()
+	s.out.adapt(frames, after-now)
+	s.count(now, after, int64(frames), int64(frames)*int64(size))
+	return after, after, false, nil
+}
+
+func (s *Sender) count(began, ended time.Duration, frames, bytes int64) {
+	s.bytesLeft, s.allowed, s.framesLeft = s.bytesLeft-bytes, s.allowed-bytes, s.framesLeft-frames
+	s.group.moved.Add(bytes)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.written += bytes
+	if s.frame.Warmup {
+		return
+	}
+	if s.sent.Packets == 0 {
+		s.sent.From = began
+	}
+	s.markers.record(ended, s.sent.Mark())
+	s.sent.Packets += frames
+	s.sent.Bytes += bytes
+	s.sent.To = ended
+	if s.pacer != nil {
+		s.sent.To = max(ended, s.sent.From+s.pacer.Scheduled())
+	}
+}
+
+func (s *Sender) noteForgiven(now time.Duration) {
+	if s.pacer != nil && !s.frame.Warmup {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.sent.Forgiven = s.pacer.Forgiven(s.group.Clock.Time(now))
+	}
+}
+
+// Marks returns the marks that are ready, and when there may be more.
+func (s *Sender) Marks(now time.Duration, ended bool) (marks []measure.Mark, next time.Duration) {
+	if s.markers == nil {
+		return nil, measure.Never
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if next = measure.Never; ended {
+		s.markers.close()
+	} else {
+		next = s.markers.advance(now, s.sent.To, s.sent.Mark())
+	}
+	return s.markers[0].Take(), next
+}
+
+// Account returns the measured part so far, all the payload written, and the most
+// frames that a write in progress may hold.
+func (s *Sender) Account() (sent measure.Sending, written, writing int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.sent, s.written, int64(s.out.max)
+}
+
+// Release frees what writing holds.
+func (s *Sender) Release() { s.out.release() }

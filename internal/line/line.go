@@ -1,0 +1,226 @@
+// Package line opens lines and moves bytes over them, whatever protocol those
+// bytes belong to. A line's kind, datagram limit, socket and statistics are worked
+// out once, when it is opened.
+package line
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/speedtest/speedtest/internal/lineconn"
+	"github.com/speedtest/speedtest/internal/sock"
+	"github.com/speedtest/speedtest/internal/udp"
+	"github.com/speedtest/speedtest/splice"
+	"github.com/speedtest/speedtest/stats"
+	"github.com/speedtest/speedtest/transport"
+)
+
+const (
+	// closeGrace is how long a closed line has to free its reader and writer.
+	closeGrace = 250 * time.Millisecond
+	// amplification is the most that an unproven address draws for each byte it
+	// sent, as in RFC 9000, section 8.
+	amplification = 3
+)
+
+// Options say how a line or a [Socket] is used.
+type Options struct {
+	// FastPaths allows batches, offload and the kernel's arrival times.
+	FastPaths bool
+	// Bulk also lets the kernel coalesce arriving datagrams, which suits a flood.
+	Bulk bool
+}
+
+func (o Options) adopt(socket any) *udp.Conn {
+	return udp.Adopt(socket, udp.Options{Portable: !o.FastPaths, Coalesce: o.FastPaths && o.Bulk})
+}
+
+// A Line is an open path to one peer. One goroutine may read while another writes.
+type Line struct {
+	// Addr is the peer's address, or nil if the line has none.
+	Addr net.Addr
+	// MaxDatagram is the largest write on a datagram line, and 0 on a stream.
+	MaxDatagram int
+	// DialTime is how long the dial took, if this end dialled.
+	DialTime time.Duration
+	// Batches is set if one Write may hold several datagrams or frames, and Fast is
+	// a stream's faster I/O, or nil. [Line.Configure] settles both.
+	Batches bool
+	Fast    splice.Conn
+
+	conn   transport.Line // nil if the line belongs to a Mux
+	shared *sharedLine    // nil if it does not
+	send   func(b []byte, size int) error
+	hangUp func()
+
+	socket    syscall.Conn // the kernel socket underneath, or nil
+	udp       *udp.Conn    // set if the line is that socket itself, and it is UDP
+	udpWriter *udp.Writer
+
+	// While unproven is set, sending spends credit, which receiving earns.
+	unproven atomic.Bool
+	credit   atomic.Int64
+
+	closing sync.Once
+	running sync.WaitGroup
+}
+
+// New takes charge of conn. Fast paths go by its concrete type, because a wrapper
+// inherits methods that would go round it.
+func New(conn transport.Line, o Options) *Line {
+	l := &Line{conn: conn, socket: sock.Find(conn), MaxDatagram: lineconn.MaxDatagram(conn, udp.MaxPayload)}
+	l.hangUp = func() { _ = lineconn.Abort(lineconn.Of(conn)) }
+	if addr := lineconn.Of(conn).RemoteAddr(); addr != (lineconn.NoAddr{}) {
+		l.Addr = addr
+	}
+	l.send = func(b []byte, _ int) error {
+		n, err := conn.Write(b)
+		if err != nil && l.MaxDatagram > 0 && errors.Is(err, syscall.EMSGSIZE) {
+			// A socket under the line also gives this once for each report of a smaller MTU.
+			n, err = conn.Write(b)
+		}
+		if err == nil && n != len(b) {
+			return fmt.Errorf("the line took %d bytes of a write of %d, and gave no error", n, len(b))
+		}
+		return err
+	}
+	batcher, batches := conn.(transport.BatchLine)
+	switch kernel := o.adopt(conn); {
+	case kernel != nil:
+		l.socket, l.udp, l.udpWriter = kernel, kernel, kernel.NewWriter(udp.Peer{})
+		l.MaxDatagram, l.send, l.Batches = udp.MaxPayload, l.udpWriter.Write, o.FastPaths
+	case batches && o.FastPaths:
+		l.send, l.Batches = batchSender(batcher), true
+	default:
+		l.Batches = o.FastPaths && l.MaxDatagram == 0
+	}
+	return l
+}
+
+func batchSender(conn transport.BatchLine) func([]byte, int) error {
+	var datagrams [][]byte
+	return func(b []byte, size int) error {
+		for datagrams = datagrams[:0]; len(b) > 0; b = b[min(size, len(b)):] {
+			datagrams = append(datagrams, b[:min(size, len(b))])
+		}
+		_, err := conn.WriteBatch(datagrams)
+		return err
+	}
+}
+
+// Read reads a stream line.
+func (l *Line) Read(b []byte) (int, error) { return l.conn.Read(b) }
+
+// Write sends b, which on a datagram line holds datagrams of the given size. Those
+// that an unproven peer has not paid for are dropped, as the path might have done.
+func (l *Line) Write(b []byte, size int) error {
+	if l.unproven.Load() && l.credit.Add(-int64(len(b))) < 0 {
+		l.credit.Add(int64(len(b)))
+		return nil
+	}
+	return l.send(b, size)
+}
+
+// earn credits bytes that came from the peer's address.
+func (l *Line) earn(bytes int) {
+	if l.unproven.Load() {
+		l.credit.Add(amplification * int64(bytes))
+	}
+}
+
+// RequireProof limits what a server sends on a datagram line, whose peer may have
+// forged its address, until [Line.Trust] is called.
+func (l *Line) RequireProof() { l.unproven.Store(l.MaxDatagram > 0) }
+
+// Trust lifts that limit.
+func (l *Line) Trust() { l.unproven.Store(false) }
+
+// Unproven reports whether the limit is in force.
+func (l *Line) Unproven() bool { return l.unproven.Load() }
+
+// Go starts a goroutine that may block on the line, for Close to wait for.
+func (l *Line) Go(f func()) { l.running.Go(f) }
+
+// Close closes the line, and waits a short while for the goroutines from Go. It
+// may be called again.
+func (l *Line) Close() {
+	l.closing.Do(func() { l.running.Go(l.hangUp) })
+	freed := make(chan struct{})
+	go func() {
+		l.running.Wait()
+		close(freed)
+	}()
+	select {
+	case <-freed:
+	case <-time.After(closeGrace):
+	}
+}
+
+// HasSocket reports whether there is a kernel socket under the line. If not, the
+// line may be running in virtual time.
+func (l *Line) HasSocket() bool { return l.socket != nil }
+
+// IsKernelUDP reports whether the line is a UDP socket with no wrapper.
+func (l *Line) IsKernelUDP() bool { return l.udp != nil }
+
+// Path returns the figures of the line's transport, or nil. It may call the
+// caller's own code, so no lock may be held.
+func (l *Line) Path() *stats.Path {
+	if _, reports := l.conn.(transport.PathReporter); l.MaxDatagram > 0 && !reports {
+		return nil
+	}
+	return lineconn.PathStats(l.conn)
+}
+
+// Drops returns how often a kernel UDP socket has overflowed, or nil.
+func (l *Line) Drops() *int64 {
+	if l.udp != nil {
+		if drops, ok := l.udp.Drops(); ok {
+			return &drops
+		}
+	}
+	return nil
+}
+
+// SendLimits returns how many datagrams the kernel had no room to send, and the
+// largest that it knows the path to take whole. Each is 0 if it is unknown.
+func (l *Line) SendLimits() (dropped int64, maxWhole int) {
+	if l.udp == nil {
+		return 0, 0
+	}
+	maxWhole, _ = l.udp.PathMTU()
+	return l.udpWriter.Dropped(), maxWhole
+}
+
+// Fallback says why a fast path was given up, or returns "".
+func (l *Line) Fallback() string {
+	var err error
+	switch {
+	case l.udp != nil:
+		err = l.udpWriter.Retreat()
+	case l.Fast != nil:
+		err = l.Fast.Retreat()
+	}
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}
+
+// Ports returns a TCP line's lower port × 65,536 + its higher one, or 0.
+func (l *Line) Ports() int64 {
+	remote, _ := l.Addr.(*net.TCPAddr)
+	if remote == nil || l.conn == nil {
+		return 0
+	}
+	local, _ := lineconn.Of(l.conn).LocalAddr().(*net.TCPAddr)
+	if local == nil {
+		return 0
+	}
+	return int64(min(local.Port, remote.Port))<<16 | int64(max(local.Port, remote.Port))
+}

@@ -1,0 +1,93 @@
+package line
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/speedtest/speedtest/internal/sock"
+	"github.com/speedtest/speedtest/internal/udp"
+	"github.com/speedtest/speedtest/splice"
+)
+
+// udpSocketBuffer rides out a scheduling delay of some milliseconds at ten gigabits.
+// The system's default is a twentieth of it.
+const udpSocketBuffer = 4 << 20
+
+// Tuning is what a test asks of its line. A field left zero asks nothing.
+type Tuning struct {
+	Congestion   string
+	SocketBuffer int
+	TOS          byte
+	NoFastPaths  bool
+}
+
+// An OptionError reports a socket option that could not be applied.
+type OptionError struct {
+	// Option is Congestion, SocketBuffer or DSCP.
+	Option string
+	Err    error
+}
+
+func (e *OptionError) Error() string { return e.Err.Error() }
+func (e *OptionError) Unwrap() error { return e.Err }
+
+// Configure applies a test's options to the kernel socket under the line, and
+// chooses its fast paths. The error is an [*OptionError]. If it sets Fast, the reader
+// must release that.
+func (l *Line) Configure(t Tuning) error {
+	if l.udp != nil && l.shared == nil && t.SocketBuffer == 0 {
+		growBuffers(l.udp)
+	}
+	before := sock.TCPPath(l.socket)
+	for _, option := range []struct {
+		name   string
+		wanted bool
+		apply  func() error
+	}{
+		{"Congestion", t.Congestion != "", func() error { return sock.SetCongestion(l.socket, t.Congestion) }},
+		{"SocketBuffer", t.SocketBuffer != 0, func() error { return l.setBuffers(t.SocketBuffer) }},
+		{"DSCP", t.TOS != 0, func() error { return l.setTOS(t.TOS) }},
+	} {
+		if !option.wanted {
+			continue
+		}
+		if l.socket == nil {
+			return &OptionError{option.name, fmt.Errorf("%s needs a kernel socket under the line: %w", option.name, errors.ErrUnsupported)}
+		}
+		if err := option.apply(); err != nil {
+			return &OptionError{option.name, err}
+		}
+	}
+	if l.Batches = l.Batches && !t.NoFastPaths; l.Batches && l.MaxDatagram == 0 {
+		// Linux goes on pacing a socket that has once run BBR.
+		paced := sock.IsBBR(t.Congestion) || before != nil && sock.IsBBR(before.Congestion)
+		l.Fast = splice.New(l.conn, splice.Options{KeepBuffer: t.SocketBuffer != 0, Paced: paced})
+		l.Batches = l.Fast != nil
+	}
+	return nil
+}
+
+// growBuffers leaves sizes that a caller has set.
+func growBuffers(socket *udp.Conn) {
+	if !sock.BuffersSet(socket) {
+		sock.GrowBuffers(socket, udpSocketBuffer)
+	}
+}
+
+// setBuffers only ever grows a shared socket's: other tests depend on them.
+func (l *Line) setBuffers(size int) error {
+	if l.shared == nil {
+		return sock.SetBuffers(l.socket, size, size)
+	}
+	if got := sock.GrowBuffers(l.socket, size); got < size {
+		return fmt.Errorf("socket buffers of %d bytes: the system allows the UDP socket only %d", size, got)
+	}
+	return nil
+}
+
+func (l *Line) setTOS(tos byte) error {
+	if l.shared == nil {
+		return sock.SetTOS(l.socket, tos)
+	}
+	return l.udpWriter.SetTOS(tos)
+}

@@ -1,0 +1,189 @@
+package speedtest
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/speedtest/speedtest/internal/engine"
+	"github.com/speedtest/speedtest/internal/flow"
+	"github.com/speedtest/speedtest/internal/line"
+	"github.com/speedtest/speedtest/internal/lineconn"
+	"github.com/speedtest/speedtest/internal/measure"
+	"github.com/speedtest/speedtest/internal/spt1"
+	"github.com/speedtest/speedtest/transport"
+)
+
+// maxPrivateSockets bounds the streams whose sockets leave the runtime's poller, as
+// each then takes up to four descriptors.
+const maxPrivateSockets = 16
+
+// errAbandoned ends the lines of a test that cannot begin, or go on.
+var errAbandoned = measure.Stopped.Errorf("another line of the test failed")
+
+// A workload is one kind of traffic in a client's test. Its methods are called from
+// the goroutine that runs the test, so they may call the caller's callbacks. What
+// they leave running must use [runner.running], and end with their context.
+type workload interface {
+	// open readies its lines, with [runner.open]. An error abandons the test.
+	open(ctx context.Context) error
+	// start lets its traffic begin, and does not wait.
+	start()
+	// finish waits for the traffic's end. Its error is one that belongs to no stream.
+	finish() error
+}
+
+// A runner takes the workloads of one test through their phases.
+type runner struct {
+	config *Config
+	dialer transport.Dialer
+	peer   string // describes the server, if the dialer can
+	testID uint64
+	group  *flow.Group
+	shared flow.Shared
+
+	abandon context.CancelCauseFunc
+	running sync.WaitGroup
+}
+
+func newRunner(c *Client) *runner {
+	var id [8]byte
+	rand.Read(id[:])
+	return &runner{
+		config: &c.config, dialer: c.dialer, peer: lineconn.DialerOf(c.dialer).Name,
+		testID: binary.BigEndian.Uint64(id[:]) | 1, group: flow.NewGroup(),
+	}
+}
+
+// run opens the workloads in order, starts them together, and finishes them in reverse,
+// so that each may watch those after it. However it returns, every line has ended.
+func (r *runner) run(ctx context.Context, workloads ...workload) (err error) {
+	select {
+	case <-time.After(r.config.StartDelay):
+	case <-ctx.Done():
+		return measure.Ended(ctx)
+	}
+	ctx, r.abandon = context.WithCancelCause(ctx)
+	defer r.running.Wait()
+	defer r.abandon(errAbandoned)
+	for _, w := range workloads {
+		if err := w.open(ctx); err != nil {
+			return publicError(err)
+		}
+	}
+	r.config.Logger.DebugContext(ctx, "test starts", "peer", r.peer, "streams", r.config.Streams)
+	if r.config.OnStart != nil {
+		r.config.OnStart()
+	}
+	for _, w := range workloads {
+		w.start()
+	}
+	for _, w := range slices.Backward(workloads) {
+		err = cmp.Or(err, w.finish())
+	}
+	return publicError(err)
+}
+
+// deadline returns when [Config.Timeout] passes for what begins now, or the zero time.
+func (r *runner) deadline() time.Time {
+	if r.config.Timeout == 0 {
+		return time.Time{}
+	}
+	return time.Now().Add(r.config.Timeout)
+}
+
+// A clientLine is one line of a test. Each field is set as far as the line got.
+type clientLine struct {
+	*engine.Endpoint
+	machine *spt1.Machine
+	// ended is closed when an open line has run, and its record is complete.
+	ended  chan struct{}
+	record measure.Line
+}
+
+// open dials a line and agrees on what ask chooses for it. The line then runs, and
+// waits for Start. An error is also in its record.
+func (r *runner) open(ctx context.Context, l *clientLine, env engine.Env, ask func(*line.Line) (measure.Spec, error)) error {
+	limit := min(r.config.ConnectTimeout, cmp.Or(r.config.Timeout, maxTime))
+	opening, cancel := context.WithTimeoutCause(ctx, limit, measure.TimedOut.Errorf("timed out: no reply from %s in %v", r.whom(), limit))
+	defer cancel()
+	if err := r.agree(opening, l, ask); err != nil {
+		l.record.Err = publicError(err)
+		env.Inbound.Finish(measure.Mark{})
+		env.Outbound.Finish(measure.Mark{})
+		return err
+	}
+	env.Group, env.Shared = r.group, &r.shared
+	l.Accept(env)
+	l.ended = make(chan struct{})
+	r.running.Go(func() {
+		defer close(l.ended)
+		record := l.Run(ctx)
+		record.Stream, record.Dial, record.FirstReply = l.record.Stream, l.record.Dial, l.record.FirstReply
+		l.record, l.record.Err = record, publicError(record.Err)
+		r.config.Logger.DebugContext(ctx, "stream ended", "stream", record.Stream, "error", l.record.Err)
+	})
+	return nil
+}
+
+func (r *runner) whom() string { return cmp.Or(r.peer, "the server") }
+
+// agree leaves the line closed after an error.
+func (r *runner) agree(ctx context.Context, l *clientLine, ask func(*line.Line) (measure.Spec, error)) error {
+	conn, err := r.dial(ctx)
+	if err != nil {
+		return err
+	}
+	began := time.Now().Add(-conn.DialTime)
+	l.record.Dial = new(conn.DialTime)
+	spec, err := ask(conn)
+	if err == nil {
+		err = conn.Configure(tuningOf(&spec, measure.Client))
+	}
+	if option, ok := errors.AsType[*line.OptionError](err); ok {
+		err = &kindError{err, &ConfigError{Field: option.Option, Problem: err.Error()}}
+	}
+	if err != nil {
+		conn.Close()
+		return err
+	}
+	if spec.MaxDatagram = conn.MaxDatagram; !spec.Plain {
+		spec.TestID = r.testID
+	}
+	l.machine = spt1.NewClient(spec, r.config.Key, r.group.Clock)
+	l.Endpoint = engine.New(conn, measure.Client, l.machine)
+	agreement, err := l.Open(ctx)
+	if at := l.FirstReply(); !at.IsZero() {
+		l.record.FirstReply = new(at.Sub(began))
+	}
+	if need := r.config.needsExtension(); err == nil && need != "" && agreement.Spec.Plain {
+		l.Refuse(fmt.Errorf("%w, and %s needs the protocol extension", ErrPlainPeer, need))
+		return l.Run(ctx).Err
+	}
+	return err
+}
+
+func (r *runner) dial(ctx context.Context) (*line.Line, error) {
+	var preset lineconn.Preset
+	if r.config.Direction != Download {
+		preset.Congestion = r.config.Congestion
+	}
+	dialled, err := line.Dial(ctx, r.dialer, preset)
+	switch op, _ := errors.AsType[*net.OpError](err); {
+	case err == nil:
+		dialled.Private = dialled.Private && r.config.Streams <= maxPrivateSockets
+		return dialled.Use(line.Options{FastPaths: !r.config.NoFastPaths, Bulk: true}), nil
+	case ctx.Err() != nil:
+		err = measure.Ended(ctx)
+	case op != nil && op.Op == "dial":
+		return nil, err
+	}
+	return nil, fmt.Errorf("dial: %w", err)
+}

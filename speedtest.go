@@ -1,0 +1,98 @@
+// Package speedtest measures any path that a Go program can open: throughput,
+// loss, jitter, latency, and whether the bytes arrive intact.
+//
+// A [Server] answers on any [net.Listener], [net.PacketConn] or single line. A
+// [Client] opens its lines with a [transport.Dialer], so the path may be plain
+// TCP or UDP, TLS, QUIC, a proxy, or a tunnel of the caller's own:
+//
+//	client, err := speedtest.NewClient(speedtest.Config{Verify: true}, transport.TCP(addr))
+//	if err != nil {
+//		return err
+//	}
+//	res, err := client.Run(ctx)
+//	fmt.Println(res.Upload.Rate)
+//
+// A rate in a [Result] is the receiver's: a test ends when the receiver has
+// seen its end, however deep the buffers on the way. What could not be measured
+// is absent, never zero.
+//
+// The protocol is WaterWall's SPT1, so WaterWall works as the other end. Two
+// ends from this package extend it; a peer that does not is called plain.
+package speedtest
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/spt1"
+	"github.com/speedtest/speedtest/stats"
+	"github.com/speedtest/speedtest/transport"
+)
+
+// A Client runs one kind of test against one server. It may be run again, and
+// concurrently.
+type Client struct {
+	config Config
+	dialer transport.Dialer
+}
+
+// NewClient returns a Client that opens its lines with dialer. A bad setting
+// gives a [*ConfigError].
+func NewClient(config Config, dialer transport.Dialer) (*Client, error) {
+	config = config.withDefaults()
+	config.Key = slices.Clone(config.Key)
+	if err := config.check(); err != nil {
+		return nil, err
+	}
+	if dialer == nil {
+		return nil, badField("Dialer", "it is nil")
+	}
+	return &Client{config, dialer}, nil
+}
+
+// Run runs a test. It always returns a Result, which after an error holds what
+// was measured until then. A setting that does not suit the line gives a
+// [*ConfigError].
+//
+// If a line cannot be opened, the test does not begin. Once it has, a stream that
+// fails leaves the others running. Run closes the lines that it dialled, and
+// returns soon after ctx ends, or a callback panics, even if they stay blocked.
+func (c *Client) Run(ctx context.Context) (*Result, error) {
+	r := newRunner(c)
+	res, load := &Result{Start: time.Now(), Peer: r.peer}, newBulk(r)
+	if !c.config.Latency {
+		return res, load.report(res, r.run(ctx, load))
+	}
+	probes := newLatency(r)
+	err := load.report(res, r.run(ctx, probes, load))
+	probes.report(res, &load.lines[0].record)
+	return res, err
+}
+
+// Ping measures latency and loss on one line to a [Server], with no load. The
+// line may be of any kind. After an error, such as that of a context that ended,
+// the figures are those so far.
+func Ping(ctx context.Context, config PingConfig, dialer transport.Dialer) (stats.Latency, error) {
+	if err := cmp.Or(
+		inRange("Interval", config.Interval, time.Microsecond, maxTime),
+		inRange("Duration", config.Duration, 1, maxTime),
+		inRange("Length", config.Length, spt1.MinProbeSize, frame.MaxControlSize),
+	); err != nil {
+		return stats.Latency{}, err
+	}
+	client, err := NewClient(Config{Latency: true, DSCP: config.DSCP, Key: config.Key, ConnectTimeout: config.ConnectTimeout}, dialer)
+	if err != nil {
+		return stats.Latency{}, err
+	}
+	r := newRunner(client)
+	probes := &ping{probeLine{runner: r}, config}
+	err = r.run(ctx, probes)
+	return probes.result(), err
+}
+
+// Serve answers tests on ln with a zero [Server], until ln is closed.
+func Serve(ln net.Listener) error { return new(Server).Serve(ln) }

@@ -1,0 +1,136 @@
+package speedtest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/engine"
+	"github.com/speedtest/speedtest/internal/flow"
+	"github.com/speedtest/speedtest/internal/line"
+	"github.com/speedtest/speedtest/internal/measure"
+	"github.com/speedtest/speedtest/internal/spt1"
+)
+
+// maxOpening bounds the handshakes in flight, so that a test of many streams
+// does not overflow the server's queues by itself.
+const maxOpening = 64
+
+// bulk is the workload of streams that send data, in one direction or both.
+type bulk struct {
+	*runner
+	lines     []clientLine
+	intervals *intervals
+	// spec is that of the first line to be dialled, which the others follow.
+	spec atomic.Pointer[measure.Spec]
+}
+
+func newBulk(r *runner) *bulk {
+	c := r.config
+	return &bulk{r, make([]clientLine, c.Streams), newIntervals(c.Direction, c.Streams, c.Interval, true, c.OnInterval), atomic.Pointer[measure.Spec]{}}
+}
+
+func (b *bulk) open(ctx context.Context) error {
+	var opening sync.WaitGroup
+	places := make(chan struct{}, maxOpening)
+	for stream := range b.lines {
+		places <- struct{}{}
+		opening.Go(func() {
+			defer func() { <-places }()
+			env, l := engine.Env{Deadline: b.deadline()}, &b.lines[stream]
+			env.Outbound, env.Inbound = b.intervals.tracks(stream)
+			l.record.Stream = stream
+			if b.runner.open(ctx, l, env, func(conn *line.Line) (measure.Spec, error) { return b.ask(stream, conn.MaxDatagram) }) != nil {
+				b.abandon(errAbandoned)
+			}
+		})
+	}
+	if opening.Wait(); ctx.Err() != nil {
+		return measure.Ended(ctx)
+	}
+	return nil
+}
+
+func (b *bulk) ask(stream, maxDatagram int) (measure.Spec, error) {
+	own, err := b.config.spec(maxDatagram)
+	if err != nil {
+		return own, err
+	}
+	b.spec.CompareAndSwap(nil, &own)
+	spec := *b.spec.Load()
+	if spec.Stream = stream; own.Lossy != spec.Lossy || maxDatagram > 0 && frame.HeaderSize+spec.PayloadSize > maxDatagram {
+		return spec, errors.New("the dialer's lines differ in kind or in their datagram limit; set Mode and PayloadSize to suit them all")
+	}
+	return spec, nil
+}
+
+func (b *bulk) start() {
+	for i := range b.lines {
+		b.lines[i].Start()
+	}
+}
+
+func (b *bulk) finish() error {
+	survived := false
+	for i := range b.lines {
+		b.intervals.deliverUntil(b.lines[i].ended)
+		survived = survived || b.lines[i].record.Err == nil
+	}
+	if !survived {
+		b.abandon(errAbandoned)
+	}
+	return nil
+}
+
+// report fills in res, and returns why the test failed, given the runner's error.
+func (b *bulk) report(res *Result, failure error) error {
+	records := make([]measure.Line, len(b.lines))
+	for i := range b.lines {
+		records[i] = b.lines[i].record
+		records[i].Stream = i
+	}
+	res.Settings = b.settings()
+	res.measure(records)
+	b.intervals.close(res)
+	err := res.judge(records, failure, b.nameSource)
+	if res.PlainPeer && !b.config.Plain {
+		res.explainPlainServer()
+	}
+	return err
+}
+
+func (b *bulk) settings() Settings {
+	if spec := b.spec.Load(); spec != nil {
+		return settingsOf(spec)
+	}
+	// With no line, only what the caller chose is known.
+	spec, _ := b.config.spec(0)
+	spec.OverStream = false
+	s := settingsOf(&spec)
+	if b.config.Mode == "" {
+		s.Mode, s.PayloadSize = "", b.config.PayloadSize
+	}
+	return s
+}
+
+// nameSource says whose bytes came in place of the damaged ones, or returns "".
+func (b *bulk) nameSource(damage *CorruptionError) string {
+	l := &b.lines[damage.Stream]
+	agreed, found := l.machine.Agreement(), l.record.Leg(damage.Direction.set()).Received.Damage.Found
+	direction, stream := spt1.HeaderSource(found)
+	if direction == 0 {
+		// Other lines may have been well ahead of the last that was heard of them.
+		frames := 2*uint64(damage.Sequence) + 16<<20/uint64(agreed.Spec.PayloadSize) + 1
+		direction, stream = flow.FindSource(agreed.Spec, agreed.Expects, found, frames)
+	}
+	switch {
+	case direction == 0:
+		return ""
+	case directionOf(direction) == damage.Direction && stream == damage.Stream:
+		return "the wrong bytes are from elsewhere in the same stream, so some were repeated, dropped or reordered"
+	}
+	return fmt.Sprintf("the wrong bytes are those of the %s of stream %d, so the two may share a buffer", directionOf(direction), stream)
+}

@@ -1,0 +1,182 @@
+package speedtest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/speedtest/speedtest/internal/measure"
+	"github.com/speedtest/speedtest/internal/meter"
+	"github.com/speedtest/speedtest/internal/probe"
+	"github.com/speedtest/speedtest/internal/sock"
+	"github.com/speedtest/speedtest/internal/spt1"
+	"github.com/speedtest/speedtest/stats"
+)
+
+const (
+	// A hundred probes a second give each second a 99th percentile, for 74 kbit/s.
+	probeInterval = 10 * time.Millisecond
+	idleTime      = time.Second
+	// replyPatience is how long an interval's probes are waited for before its
+	// round trips are summarised.
+	replyPatience = time.Minute
+	// bloatedQueue is added delay that people notice in calls and games.
+	bloatedQueue = 30 * time.Millisecond
+)
+
+// latency is the workload that probes a path while it is idle, and then beside a load.
+type latency struct {
+	probeLine
+	loadEnded chan struct{}
+	// loaded gets the outcome of the round under load.
+	loaded    chan error
+	ranLoaded bool
+
+	// These belong to the loaded prober while it runs.
+	origin       time.Time
+	intervals    []LatencyInterval
+	counted      meter.Sequence // a probe may have several events
+	unsummarised map[int]*meter.Histogram
+	// steady has the round trips that differ little from the one before. A probe
+	// that waited for a retransmission returns in a bunch, and is not among them.
+	steady      meter.Histogram
+	steadyCount int64
+}
+
+func newLatency(r *runner) *latency {
+	return &latency{probeLine: probeLine{runner: r}, loadEnded: make(chan struct{}), loaded: make(chan error, 1), unsummarised: map[int]*meter.Histogram{}}
+}
+
+// open also runs the idle round. A straggler does not hold the load up, and is still
+// counted when it comes.
+func (l *latency) open(ctx context.Context) error {
+	if err := l.probeLine.open(ctx, spt1.MinProbeSize, measure.Options{Duration: l.config.Duration, LoadFollows: true},
+		probe.Config{Interval: probeInterval, Duration: idleTime},
+		probe.Config{Interval: probeInterval, Duration: l.config.Duration, OnProbe: l.record},
+	); err != nil {
+		return onLatencyLine(err)
+	}
+	l.probers[measure.Idle].Hurry()
+	err := l.probe(measure.Idle)
+	if err == nil && l.summary(measure.Idle).Received == 0 {
+		err = fmt.Errorf("%w in reply to %v of probes", ErrNoData, idleTime)
+	}
+	if err != nil {
+		return onLatencyLine(l.close(err))
+	}
+	return nil
+}
+
+func onLatencyLine(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("latency line: %w", publicError(err))
+}
+
+// start begins to probe once the warm-up is over.
+func (l *latency) start() {
+	l.origin = time.Now().Add(l.config.Warmup)
+	l.running.Go(func() {
+		defer close(l.loaded)
+		select {
+		case <-time.After(l.config.Warmup):
+			l.ranLoaded = true
+			l.loaded <- l.probe(measure.Loaded)
+		case <-l.loadEnded:
+		case <-l.alive.Done():
+		}
+	})
+}
+
+// finish is called when the load has ended. The streams' last frames have crossed the
+// path by then, so the queue that they built is gone.
+func (l *latency) finish() error {
+	if close(l.loadEnded); l.lossy {
+		l.probers[measure.Loaded].Hurry()
+	}
+	l.probers[measure.Loaded].Stop()
+	return onLatencyLine(l.close(<-l.loaded))
+}
+
+// record counts a probe in the interval in which it was sent.
+func (l *latency) record(p stats.Probe) {
+	length := max(l.config.Interval, probeInterval)
+	index := int(max(p.Sent.Sub(l.origin), 0) / length)
+	for n := len(l.intervals); n <= index; n++ {
+		l.intervals = append(l.intervals, LatencyInterval{Start: time.Duration(n) * length, End: time.Duration(n+1) * length})
+		l.unsummarised[n] = new(meter.Histogram)
+		l.summarise(n - int(replyPatience/length) - 1)
+	}
+	interval := &l.intervals[index]
+	if p.Measured() {
+		interval.Received++
+		if p.IPDV != nil && p.IPDV.Abs() < probeInterval/2 {
+			l.steady.Add(p.RTT)
+			l.steadyCount++
+		}
+		if rtts := l.unsummarised[index]; rtts != nil {
+			rtts.Add(p.RTT)
+		}
+	}
+	if first := l.counted.Add(p.Sequence); first == meter.InOrder || first == meter.OutOfOrder {
+		interval.Sent++
+	}
+}
+
+func (l *latency) summarise(index int) {
+	if rtts := l.unsummarised[index]; rtts != nil {
+		l.intervals[index].RTT = rtts.Summary()
+		delete(l.unsummarised, index)
+	}
+}
+
+// report adds the latency and its findings to res, of which stream is a line.
+func (l *latency) report(res *Result, stream *measure.Line) {
+	if l.alive != nil {
+		res.Latency = l.result()
+		l.explain(res, stream)
+	}
+}
+
+func (l *latency) result() *Latency {
+	res := &Latency{Idle: new(l.summary(measure.Idle))}
+	if !l.ranLoaded {
+		return res
+	}
+	for index := range l.unsummarised {
+		l.summarise(index)
+	}
+	res.Loaded, res.Intervals = new(l.summary(measure.Loaded)), l.intervals
+	if n := len(res.Intervals); n > 0 {
+		last := &res.Intervals[n-1]
+		last.End = min(last.End, max(cmp.Or(l.config.Duration, last.End), last.Start))
+	}
+	if res.Idle.RTT != nil && res.Loaded.RTT != nil {
+		res.Added = new(res.Loaded.RTT.P50 - res.Idle.RTT.P50)
+	}
+	return res
+}
+
+func (l *latency) explain(res *Result, stream *measure.Line) {
+	if res.Latency.Added == nil {
+		return
+	}
+	const rose, onStream = "The median round trip rose by %v under load", "The probes were on a stream line, where loss and outages also show as delay."
+	switch added := res.Latency.Added.Round(time.Millisecond); {
+	case added < bloatedQueue:
+		for direction, flow := range res.Flows {
+			if hop := flow.Path; hop != nil && sock.IsBBR(hop.Congestion) && res.Settings.Rate == 0 && firstHopIsThePath(stream, hop) {
+				res.addFinding(FindingQueueNotFilled, direction, "The %s used BBR, which avoids filling queues. "+
+					"Other traffic may meet more delay: test with CUBIC to see how much.", direction)
+			}
+		}
+	case res.Settings.CountsLoss():
+		res.addFinding(FindingBufferbloat, "", rose+", as it does when a deep queue fills.", added)
+	case l.steadyCount >= max(res.Latency.Loaded.Received/10, 1) && l.steady.Summary().P50-res.Latency.Idle.RTT.P50 >= bloatedQueue:
+		res.addFinding(FindingBufferbloat, "", rose+" and stayed up, as it does when a deep queue fills. "+onStream, added)
+	default:
+		res.addFinding(FindingProbesHeld, "", rose+", but the late replies came in bunches. "+onStream+" UDP mode tells them from a queue.", added)
+	}
+}
