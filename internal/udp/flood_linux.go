@@ -26,12 +26,15 @@ const (
 // A floodGauge says when pausing between reads is cheaper than being woken for
 // each message, and safe.
 type floodGauge struct {
+	buffer          int64
+	askedAt         time.Time
 	since           time.Time
 	messages, bytes int64
 	flooded         bool
 }
 
-// add counts a batch. It asks for the size of the socket's buffer only in a flood.
+// add counts a batch. It asks for the size of the socket's buffer only in a flood,
+// and once a second.
 func (g *floodGauge) add(now time.Time, messages, bytes int, buffer func() int) {
 	g.messages += int64(messages)
 	g.bytes += int64(bytes + messages*messageOverhead)
@@ -40,7 +43,11 @@ func (g *floodGauge) add(now time.Time, messages, bytes int, buffer func() int) 
 		return
 	}
 	needed := max(floodShare*g.bytes*int64(floodPause)/int64(elapsed), minFloodBuffer)
-	*g = floodGauge{since: now, flooded: g.messages > int64(elapsed/floodGap) && int64(buffer()) >= needed}
+	flood := g.messages > int64(elapsed/floodGap)
+	if flood && now.Sub(g.askedAt) >= time.Second {
+		g.buffer, g.askedAt = int64(buffer()), now
+	}
+	*g = floodGauge{since: now, flooded: flood && g.buffer >= needed, buffer: g.buffer, askedAt: g.askedAt}
 }
 
 // receiveBuffer returns the kernel's limit, bookkeeping and all, or 0.
