@@ -14,7 +14,8 @@ type Bounds struct {
 	// lose. new(0.0) allows none. It needs a datagram line.
 	MaxLoss *float64
 	// MaxP99 bounds the 99th percentile of the round trip under load. It needs
-	// [Config.Latency].
+	// [Config.Latency], and is missed if over 1% of the probes fell in outages of a
+	// second or more.
 	MaxP99 time.Duration
 }
 
@@ -76,9 +77,29 @@ func (r *Result) Judge(b Bounds) ([]Gate, error) {
 		if known {
 			p99 = r.Latency.Loaded.RTT.P99
 		}
-		gates = append(gates, maxP99.judge(Gate{Name: "max_p99", Bound: microseconds(b.MaxP99)}, microseconds(p99), known, r.Success))
+		gate := maxP99.judge(Gate{Name: "max_p99", Bound: microseconds(b.MaxP99)}, microseconds(p99), known, r.Success)
+		if gate.Met && r.Latency.inOutages() > r.Latency.Loaded.Sent/100 {
+			gate.Met, gate.Message = false, fmt.Sprintf("%d of %d probes under load fell in outages, so the maximum p99 of %v is not met",
+				r.Latency.inOutages(), r.Latency.Loaded.Sent, b.MaxP99)
+		}
+		gates = append(gates, gate)
 	}
 	return gates, nil
+}
+
+// inOutages counts the probes of each run of intervals that lasted a second or more with
+// no reply. Under any other loss, the probes that return stand for those that do not.
+func (l *Latency) inOutages() (probes int64) {
+	var sent int64
+	var since time.Duration
+	for _, interval := range l.Intervals {
+		if sent += interval.Sent; interval.Received > 0 {
+			sent, since = 0, interval.End
+		} else if interval.End-since >= time.Second {
+			probes, sent = probes+sent, 0
+		}
+	}
+	return probes
 }
 
 // Check returns an error that names each bound that [Result.Judge] finds missed,

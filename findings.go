@@ -85,7 +85,7 @@ func (r *Result) explain(records []measure.Line) {
 		}
 		// The kernel's arrival times are true however late they are read.
 		if end.stalled >= longStall && (end.sends != nil || !end.stamped) {
-			r.addFinding(FindingStalled, "", "The %s's process did not run for %v, so the intervals around that time are not the path's.",
+			r.addFinding(FindingStalled, "", "The %s's process was stopped, or short of CPU, for %v, so the intervals around that time are not the path's.",
 				end.name, end.stalled.Round(100*time.Millisecond))
 		}
 	}
@@ -129,6 +129,9 @@ func (r *Result) explainCPU(client, server *endEvidence) {
 	check := func(whose string, used *float64, end *endEvidence) {
 		usable, allowed := float64(r.Settings.Streams), ""
 		if r.Settings.Direction == Bidirectional {
+			usable *= 2
+		}
+		if r.OneProcess {
 			usable *= 2
 		}
 		if limit := float64(end.cpuLimit) / 1000; limit > 0 && limit <= usable {

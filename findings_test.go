@@ -58,8 +58,9 @@ func TestFindingsFollowTheirEvidence(t *testing.T) {
 			func(u upload) { u.ClientCPU, u.client.CPULimit, u.Upload.Receiver.Lost = new(0.25), 250, 10 }, FindingCPUBound, "client's",
 		},
 		"one process": {
-			func(u upload) { u.OneProcess, u.ClientCPU, u.ServerCPU = true, new(1.5), new(1.5) }, FindingCPUBound, ": the process that runs both ends kept 1.50 cores busy.",
+			func(u upload) { u.OneProcess, u.ClientCPU, u.ServerCPU = true, new(1.8), new(1.8) }, FindingCPUBound, ": the process that runs both ends kept 1.80 cores busy.",
 		},
+		"two ends with time to spare": {func(u upload) { u.OneProcess, u.ClientCPU, u.ServerCPU = true, new(1.0), new(1.0) }, "", ""},
 
 		"a small buffer":          {func(u upload) { u.Upload.Path = limited(time.Second / 2) }, FindingSendBuffer, "50%"},
 		"a brief limit":           {func(u upload) { u.Upload.Path = limited(time.Second / 3) }, "", ""},
@@ -81,7 +82,7 @@ func TestFindingsFollowTheirEvidence(t *testing.T) {
 		"near the target":         {func(u upload) { paced(u, 99) }, "", ""},
 		"a fast path refused":     {func(u upload) { u.server.Fallback = "no pipe" }, FindingFastPathOff, "server had to give up"},
 
-		"a stopped receiver":       {func(u upload) { u.server.Stalled = 2 * time.Second }, FindingStalled, "server's process did not run for 2s"},
+		"a stopped receiver":       {func(u upload) { u.server.Stalled = 2 * time.Second }, FindingStalled, "server's process was stopped, or short of CPU, for 2s"},
 		"with the kernel's times":  {func(u upload) { u.server.Stalled, u.server.Receiving.Stamped = 2*time.Second, true }, "", ""},
 		"a stopped sender":         {func(u upload) { u.client.Stalled = time.Second }, FindingStalled, "client's"},
 		"a late wake-up":           {func(u upload) { u.client.Stalled = 200 * ms }, "", ""},
@@ -110,13 +111,14 @@ func TestALoadThatFillsNoQueueIsNamed(t *testing.T) {
 	for name, c := range map[string]struct {
 		congestion string
 		ports      int64
+		rate       Rate
 		code       string
 	}{
-		"BBR": {"bbr", 1, FindingQueueNotFilled}, "CUBIC": {"cubic", 1, ""}, "BBR as far as a forwarder": {"bbr", 2, ""},
+		"BBR": {"bbr", 1, 0, FindingQueueNotFilled}, "CUBIC": {"cubic", 1, 0, ""}, "BBR as far as a forwarder": {"bbr", 2, 0, ""}, "paced": {"bbr", 1, 1e6, ""},
 	} {
 		u, records := newUpload()
 		u.Upload.Path, u.Latency = &stats.Path{Congestion: c.congestion}, &Latency{Added: new(2 * time.Millisecond)}
-		u.client.Ports, u.server.Ports = 1, c.ports
+		u.client.Ports, u.server.Ports, u.Settings.Rate = 1, c.ports, c.rate
 		new(latency).explain(u.Result, &records[0])
 		expectFindings(t, name, u.Result, c.code, "")
 	}

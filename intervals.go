@@ -42,11 +42,18 @@ func (v *intervals) deliverUntil(ended <-chan struct{}) {
 	for {
 		select {
 		case <-v.news:
-			v.upload.Deliver(v.reporter(Upload))
-			v.download.Deliver(v.reporter(Download))
+			v.deliver()
 		case <-ended:
+			v.deliver()
 			return
 		}
+	}
+}
+
+// deliver takes the directions in turn, so that a slow callback starves neither.
+func (v *intervals) deliver() {
+	for up, down := true, true; up || down; {
+		up, down = v.upload.Deliver(v.reporter(Upload)), v.download.Deliver(v.reporter(Download))
 	}
 }
 

@@ -191,11 +191,7 @@ func mergePaths(paths []*stats.Path) *stats.Path {
 		total.Segments += p.Segments
 		total.RTT += p.RTT
 		total.MinRTT = min(total.MinRTT, p.MinRTT)
-		if p.Protocol == "tcp" {
-			total.Window += p.Window
-		} else {
-			total.Window = max(total.Window, p.Window) // streams may share one connection
-		}
+		total.Window = measure.JoinWindows(p.Protocol, total.Window, p.Window)
 		total.Busy = addKnown(total.Busy, p.Busy)
 		total.ReceiveWindowLimited = addKnown(total.ReceiveWindowLimited, p.ReceiveWindowLimited)
 		total.SendBufferLimited = addKnown(total.SendBufferLimited, p.SendBufferLimited)

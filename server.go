@@ -211,8 +211,8 @@ func (s *Server) ServeLine(ctx context.Context, conn transport.Line) (*Result, e
 }
 
 // ServeLineFrom is [Server.ServeLine] for a line whose own address is missing, or is a
-// proxy's. The peer is an IP address, with or without a port, or any other name. It
-// stands in the result, and is whom [Limits.MaxLinesPerAddress] counts the line against.
+// proxy's. The peer is an IP address or any other name, with or without a port. It
+// stands in the request and the result, and is whom [Limits.MaxLinesPerAddress] counts the line against.
 func (s *Server) ServeLineFrom(ctx context.Context, conn transport.Line, peer string) (*Result, error) {
 	opened := line.New(conn, s.lineOptions())
 	opened.RequireProof()

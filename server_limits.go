@@ -67,6 +67,8 @@ type Request struct {
 	// Addr is the client's address, or nil if the line has none. That of a plain
 	// client on a datagram line may be forged.
 	Addr net.Addr
+	// Peer is the name given to [Server.ServeLineFrom], or else Addr as text.
+	Peer string
 	// TestID is the same for all the lines of a test, and empty if Plain is set.
 	TestID string
 	Stream int
@@ -83,9 +85,9 @@ type Request struct {
 	WantsSummary bool
 }
 
-func newRequest(spec measure.Spec, addr net.Addr, maxDuration time.Duration) *Request {
+func newRequest(spec measure.Spec, addr net.Addr, peer string, maxDuration time.Duration) *Request {
 	r := &Request{
-		Addr: addr, TestID: testIDText(&spec), Stream: spec.Stream, Settings: settingsOf(&spec),
+		Addr: addr, Peer: peer, TestID: testIDText(&spec), Stream: spec.Stream, Settings: settingsOf(&spec),
 		Plain: spec.Plain, Probe: spec.Workload == measure.Probes, WantsSummary: spec.Summary,
 	}
 	s, longest := &r.Settings, float64(max(maxDuration-spec.Warmup, 1))

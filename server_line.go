@@ -13,6 +13,7 @@ import (
 	"github.com/speedtest/speedtest/internal/engine"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
+	"github.com/speedtest/speedtest/internal/spt1"
 	"github.com/speedtest/speedtest/stats"
 )
 
@@ -86,7 +87,7 @@ func (l *serverLine) serve() (*Result, error) {
 		return l.abort(err)
 	}
 	spec := &agreement.Spec
-	request, record, reports := newRequest(*spec, l.conn.Addr, s.table.Limits.MaxDuration), measure.Line{}, new(intervals)
+	request, record, reports := newRequest(*spec, l.conn.Addr, l.peer, s.table.Limits.MaxDuration), measure.Line{}, new(intervals)
 	refusal := l.admit(opening, agreement, request)
 	if refusal != nil {
 		l.slot.Refuse(l.conn.Unproven())
@@ -95,7 +96,6 @@ func (l *serverLine) serve() (*Result, error) {
 	} else {
 		record, reports = l.run(request)
 	}
-	l.slot.Finish()
 	record.Stream, record.Err = spec.Stream, publicError(record.Err)
 
 	res, err := l.result(spec, []measure.Line{record}, nil)
@@ -124,7 +124,7 @@ func (l *serverLine) abort(err error) (*Result, error) {
 	if !errors.Is(err, io.EOF) && !errors.Is(err, ErrServerClosed) {
 		l.server.warn("line failed before its request", "client", l.peer, "error", err)
 	}
-	return &Result{Schema: Schema, Start: l.start.Round(0), Peer: l.peer, Error: err.Error()}, err
+	return &Result{Schema: Schema, Protocol: spt1.Name, Start: l.start.Round(0), Peer: l.peer, Error: err.Error()}, err
 }
 
 // admit asks the limits, the operator and the kernel, in turn.
@@ -166,21 +166,23 @@ func (l *serverLine) run(request *Request) (record measure.Line, reports *interv
 	s := l.server
 	env := engine.Env{
 		Group: l.test.Group, Shared: &s.shared, Caps: s.table.Limits.Caps(),
-		OnData: l.slot.Claim, OnFinal: l.slot.Finish, OtherTraffic: l.slot.OtherTraffic,
+		OnData: l.slot.Claim, OnFinal: l.slot.Finish,
+	}
+	ended := make(chan struct{})
+	run := func() {
+		defer close(ended)
+		l.Accept(env)
+		record = l.Run(l.ctx)
+		l.slot.Finish() // however long the callbacks take
 	}
 	if s.OnInterval == nil {
-		l.Accept(env)
-		return l.Run(l.ctx), new(intervals)
+		run()
+		return record, new(intervals)
 	}
 	reports = newIntervals(request.Settings.Direction, 1, cmp.Or(s.Interval, time.Second), false,
 		func(d Direction, interval stats.Interval) { s.OnInterval(request, d, interval) })
 	env.Inbound, env.Outbound = reports.tracks(0)
-	l.Accept(env)
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		record = l.Run(l.ctx)
-	}()
+	go run()
 	if err := s.guard("OnInterval", func() { reports.deliverUntil(ended) }); err != nil {
 		l.Fail(err)
 		reports = new(intervals)
@@ -201,7 +203,7 @@ func (l *serverLine) leaveTest(spec *measure.Spec, record *measure.Line) {
 	s := l.server
 	if s.OnTest == nil || l.test == nil {
 		record = nil
-	} else if spec.Plain {
+	} else if spec.Plain && record.Err == nil {
 		select {
 		case <-l.test.Full:
 		case <-time.After(lateLineWait):

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/testpeer"
 	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/transport"
 )
@@ -20,7 +21,7 @@ func BenchmarkServer(b *testing.B) {
 		benchEchoes(b, conn.LocalAddr().String())
 	})
 	b.Run("irtt", func(b *testing.B) {
-		needProgram(b)
+		testpeer.Need(b, "irtt")
 		benchEchoes(b, startProgramServer(b, "-i 0"))
 	})
 }

@@ -204,9 +204,8 @@ func (c *client) close() {
 	if c.token != 0 {
 		f := newFramer(c.Key)
 		packet := f.seal(binary.LittleEndian.AppendUint64(f.begin(nil, flagClose), c.token))
-		sent := inBackground(func() error { return c.line.send(packet) })
 		select {
-		case <-sent:
+		case <-inBackground(func() error { return c.line.send(packet) }): //nolint:errcheck // the session expires by itself
 		case <-time.After(closeGrace):
 		}
 	}

@@ -153,6 +153,39 @@ func TestStreamsAreRefused(t *testing.T) {
 	}
 }
 
+func TestANilLineIsAnError(t *testing.T) {
+	none := transport.DialerFunc(func(context.Context) (transport.Line, error) { return nil, nil }) //nolint:nilnil // that is the fault
+	if _, err := Ping(t.Context(), Config{}, none); !strings.Contains(fmt.Sprint(err), "neither a line nor an error") {
+		t.Error(err)
+	}
+}
+
+func TestAServersSocketNeedNotBeComparable(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		conn, dialer := newPath(t, perfect, perfect).ListenPacket()
+		serve(t, new(Server), struct {
+			net.PacketConn
+			_ []byte
+		}{PacketConn: conn})
+		if summary, err := Ping(t.Context(), Config{Duration: ms}, dialer); err != nil || summary.Received != 1 {
+			t.Errorf("%+v, %v", summary, err)
+		}
+	})
+}
+
+func TestAPanicInOnProbeClosesTheSession(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := new(Server)
+		defer func() {
+			value := recover()
+			if time.Sleep(100 * ms); value != "ours" || server.Stats().Clients != 0 {
+				t.Errorf("%v, with %+v", value, server.Stats())
+			}
+		}()
+		_, _ = Ping(t.Context(), Config{OnProbe: func(stats.Probe) { panic("ours") }}, serveOver(t, server, perfect, perfect))
+	})
+}
+
 func TestServerCannotMakeAFlood(t *testing.T) {
 	asked := Config{Interval: 100 * ms, Duration: time.Second, Length: 100, Loose: true}.params()
 	for name, change := range map[string]func(*params){

@@ -14,14 +14,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/testpeer"
 	"github.com/speedtest/speedtest/transport"
 )
-
-func needProgram(t testing.TB) {
-	if _, err := exec.LookPath("irtt"); err != nil {
-		t.Skip("the irtt program is not installed")
-	}
-}
 
 // startProgramServer runs irtt's server until the test ends, and returns its address.
 func startProgramServer(t testing.TB, args string) string {
@@ -132,7 +127,7 @@ func optionMatrix() []string {
 
 // overMatrix runs the cases a few at a time: each spends its time asleep.
 func overMatrix(t *testing.T, start func(t *testing.T, key string) string, run func(t *testing.T, args, address string)) {
-	needProgram(t)
+	testpeer.Need(t, "irtt")
 	t.Parallel()
 	for name, key := range map[string]string{"open": "", "keyed": "sesame"} {
 		t.Run(name, func(t *testing.T) {
@@ -206,7 +201,7 @@ func TestTheProgramAgainstOurServer(t *testing.T) {
 }
 
 func TestNegotiationWithTheProgramsServer(t *testing.T) {
-	needProgram(t)
+	testpeer.Need(t, "irtt")
 	t.Parallel()
 	dialer := transport.UDP(startProgramServer(t, "-i 20ms -d 60ms -l 100 --tstamp=single --no-dscp"))
 	config := Config{Interval: ms, Length: 200, DSCP: 46, ServerFill: "pattern:aabb"}
@@ -227,7 +222,7 @@ func TestNegotiationWithTheProgramsServer(t *testing.T) {
 }
 
 func TestEndlessRunAgainstTheProgram(t *testing.T) {
-	needProgram(t)
+	testpeer.Need(t, "irtt")
 	t.Parallel()
 	ctx, config := untilReplies(t, 3, Config{Interval: 10 * ms})
 	got, err := Ping(ctx, config, transport.UDP(startProgramServer(t, "-i 0")))
@@ -237,7 +232,7 @@ func TestEndlessRunAgainstTheProgram(t *testing.T) {
 }
 
 func TestNegotiationWithTheProgramsClient(t *testing.T) {
-	needProgram(t)
+	testpeer.Need(t, "irtt")
 	t.Parallel()
 	server := &Server{MinInterval: 20 * ms, MaxDuration: 60 * ms, MaxLength: 100, SingleTimestamp: true}
 	address := serveLoopback(t, server)
@@ -262,7 +257,7 @@ func TestNegotiationWithTheProgramsClient(t *testing.T) {
 }
 
 func TestKeysMustMatchTheProgram(t *testing.T) {
-	needProgram(t)
+	testpeer.Need(t, "irtt")
 	t.Parallel()
 	config := Config{Key: []byte("wrong"), ConnectTimeout: 200 * ms}
 	if err := Check(t.Context(), config, transport.UDP(startProgramServer(t, "--hmac=sesame"))); !errors.Is(err, ErrNoReply) {

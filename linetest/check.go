@@ -21,6 +21,8 @@ const (
 	// streamBytes is twice the largest send buffer that Linux gives a socket by
 	// default, so that a relay whose reader holds back must block.
 	streamBytes = 8 << 20
+	// timedBytes leaves little to drain within a caller's own timeout.
+	timedBytes = 4 << 20
 	// fillTime lets a busy machine fill such buffers. On any other, the bytes run
 	// out long before.
 	fillTime = 3 * time.Second
@@ -40,9 +42,9 @@ type Options struct {
 	// Config describes the traffic, with other defaults than a client's: both
 	// directions on 4 streams, in datagrams of at most 1,200 bytes. With neither
 	// Duration nor Bytes, each stream sends 8 MiB each way, or all send 256 MiB under
-	// a bound on rate or latency. They stop after 500 ms, or 3 s on a stream socket
-	// that is held as [Check] describes. Verify is always on, and so is Incompressible
-	// unless Plain or Zeros is.
+	// a bound on rate or latency, or 4 MiB under a Timeout. They stop after 500 ms, or 3 s on a stream socket
+	// that is held as [Check] describes. Verify is always on. So is Incompressible,
+	// unless Duration alone, Plain or Zeros is set.
 	Config speedtest.Config
 	// Bounds are what the result must meet. MaxP99 turns [speedtest.Config.Latency]
 	// on. Without MaxLoss, a datagram line may lose 20% in each direction.
@@ -124,21 +126,28 @@ func (o *Options) duration(line transport.Line) time.Duration {
 func (o *Options) config() speedtest.Config {
 	c := o.Config
 	c.Verify = true
-	// Bytes that never repeat show whose they are, wherever they turn up.
-	c.Incompressible = c.Incompressible || !c.Plain && !c.Zeros
 	c.Latency = c.Latency || o.Bounds.MaxP99 != 0
 	c.Direction = cmp.Or(c.Direction, speedtest.Bidirectional)
 	c.Streams = cmp.Or(c.Streams, checkStreams)
-	if c.Duration != 0 || c.Bytes != 0 {
-		return c
+	if c.Duration == 0 && c.Bytes == 0 {
+		o.limit(&c)
 	}
-	c.Duration, c.Timeout = checkDuration, cmp.Or(c.Timeout, c.Warmup+checkTimeout+o.Patience)
+	// Bytes that never repeat show whose they are, wherever they turn up. Like a byte
+	// limit, they need the extension.
+	c.Incompressible = c.Incompressible || c.Bytes != 0 && !c.Plain && !c.Zeros
+	return c
+}
+
+// limit gives a test that has no end the default one.
+func (o *Options) limit(c *speedtest.Config) {
 	switch {
 	case c.Plain: // which has no byte limits
 	case c.Latency || o.Bounds.MinRate != 0:
 		c.Bytes = boundedBytes
+	case c.Timeout != 0:
+		c.Bytes = timedBytes
 	default:
 		c.Bytes = min(int64(c.Streams)*streamBytes, boundedBytes)
 	}
-	return c
+	c.Duration, c.Timeout = checkDuration, cmp.Or(c.Timeout, c.Warmup+checkTimeout+o.Patience)
 }

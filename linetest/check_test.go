@@ -60,6 +60,32 @@ func TestCheckIsQuickAndOpensOnlyItsStreams(t *testing.T) {
 	}
 }
 
+func TestCheckTimesEveryDial(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const delay = 300 * time.Millisecond
+		pairs := Pairs(t, streams(slowLink))
+		slow := transport.DialerFunc(func(ctx context.Context) (transport.Line, error) {
+			time.Sleep(delay)
+			return pairs.Dial(ctx)
+		})
+		for _, stream := range Check(t, slow, Options{}).Streams {
+			if *stream.Dial != delay || *stream.FirstReply < delay {
+				t.Errorf("stream %d was dialled in %v, and answered in %v", stream.ID, *stream.Dial, *stream.FirstReply)
+			}
+		}
+	})
+}
+
+func TestCheckAsksNoMoreThanItsOptionsAllow(t *testing.T) {
+	// The first suits a plain server, and the second drains in time on a slow path.
+	if c := (&Options{Config: speedtest.Config{Duration: time.Second}}).config(); c.Incompressible || c.Bytes != 0 {
+		t.Errorf("with a duration: %+v", c)
+	}
+	if c := (&Options{Config: speedtest.Config{Timeout: 5 * time.Second}}).config(); !c.Incompressible || c.Bytes != 4<<20 {
+		t.Errorf("with a timeout: %+v", c)
+	}
+}
+
 func TestCheckFailsABrokenTunnel(t *testing.T) {
 	const stall = "the tunnel stalled: no data arrived for 5s"
 	type hang = func() (int, error)

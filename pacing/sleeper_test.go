@@ -64,21 +64,19 @@ func TestRacingWakeIsNeverLost(t *testing.T) {
 }
 
 // A new Sleeper is likely to get the descriptor of the one just closed.
+// The next Sleeper's timer gets the closed one's descriptor, so a late Wake must not use it.
 func TestWakeAfterCloseTouchesNothing(t *testing.T) {
 	for _, precise := range sleepers {
-		for range 50 {
-			var wakers sync.WaitGroup
-			old := NewSleeper(precise)
-			wakers.Go(old.Wake)
-			old.Close()
-			s := NewSleeper(precise)
-			old.Wake()
-			if !s.Sleep(time.Now().Add(100 * time.Microsecond)) {
-				t.Error("woken by another Sleeper")
-			}
-			wakers.Wait()
-			s.Close()
+		const pause = 20 * time.Millisecond
+		old := NewSleeper(precise)
+		old.Close()
+		s, began := NewSleeper(precise), time.Now()
+		s.alarm.set(pause)
+		old.Wake()
+		if s.alarm.wait(); time.Since(began) < pause {
+			t.Errorf("precise %v: the alarm rang after %v", precise, time.Since(began))
 		}
+		s.Close()
 	}
 }
 

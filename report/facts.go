@@ -41,7 +41,7 @@ func headlines(res *speedtest.Result) []headline {
 			line.Figure = flow.Rate.String()
 			line.Note = formatBytes(flow.Receiver.Bytes) + " received in " + formatTime(flow.Elapsed)
 		}
-		if loss, known := flow.Receiver.Loss(); known && showsLoss(res.Settings, flow.Receiver.Lost) {
+		if loss, known := flow.Receiver.Loss(); known && showsLoss(res.Settings, flow.Receiver.Lost) && (flow.Timing != "" || loss > 0) {
 			line.Note = strings.TrimPrefix(line.Note+", "+formatShare(loss)+" lost", ", ")
 		}
 		lines = append(lines, line)
@@ -69,7 +69,8 @@ func showsLoss(settings speedtest.Settings, lost int64) bool {
 	return settings.CountsLoss() || settings.OverStream && lost > 0
 }
 
-// describeLoad names the congestion control, on which the added delay depends.
+// describeLoad names the congestion control, on which the added delay depends. Beyond a
+// forwarder there may be another.
 func describeLoad(res *speedtest.Result) string {
 	var names []string
 	for _, flow := range res.Flows {
@@ -77,7 +78,10 @@ func describeLoad(res *speedtest.Result) string {
 			names = append(names, Printable(strings.ToUpper(name)))
 		}
 	}
-	return strings.TrimSpace(strings.Join(slices.Compact(names), " and ") + " load")
+	if names == nil {
+		return "load"
+	}
+	return "load (first hop " + strings.Join(slices.Compact(names), " and ") + ")"
 }
 
 // frameNoun is what a test's frames are called. On a stream, a frame is no packet.

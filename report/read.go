@@ -71,13 +71,22 @@ func Read(r io.Reader) (*speedtest.Result, error) {
 			return nil, errors.New("more follows its first result: save each test in a file of its own")
 		}
 		value.Result.Success = *value.Success
-		// Early results say that the line was a stream only by having TCP's figures.
-		for _, flow := range value.Flows {
-			if value.Settings.Mode == speedtest.UDP && orZero(flow.Path).Protocol == "tcp" {
-				value.Settings.OverStream = true
-			}
+		if value.Protocol == "" {
+			migrate(&value.Result)
 		}
 		return &value.Result, nil
+	}
+}
+
+// migrate fills in what a result of release 0.1.0, which names no protocol, leaves unsaid.
+func migrate(res *speedtest.Result) {
+	res.Protocol = "spt1"
+	for _, flow := range res.Flows {
+		res.Settings.Zeros = !res.Settings.Incompressible
+		// Only TCP's figures show that the line was a stream.
+		if res.Settings.Mode == speedtest.UDP && orZero(flow.Path).Protocol == "tcp" {
+			res.Settings.OverStream = true
+		}
 	}
 }
 

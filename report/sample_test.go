@@ -43,7 +43,7 @@ func sample(seconds int) *speedtest.Result {
 		}
 	}
 	res := &speedtest.Result{
-		Schema: speedtest.Schema, Success: true, Start: time.Date(2026, 5, 4, 3, 2, 1, 0, time.UTC), Peer: "udp 192.0.2.1:9000",
+		Schema: speedtest.Schema, Protocol: "spt1", Success: true, Start: time.Date(2026, 5, 4, 3, 2, 1, 0, time.UTC), Peer: "udp 192.0.2.1:9000",
 		Settings: speedtest.Settings{Mode: speedtest.UDP, Direction: speedtest.Bidirectional, Streams: 2, Duration: length, Interval: time.Second},
 		Upload:   flow(100e6), Download: flow(50e6),
 		Latency:  &speedtest.Latency{Idle: probes(20 * ms), Loaded: probes(65 * ms), Added: new(45 * ms)},

@@ -437,6 +437,18 @@ func TestBounds(t *testing.T) {
 			}
 		}
 	})
+	for outage, met := range map[time.Duration]bool{500 * ms: true, 2 * time.Second: false} {
+		virtual(t, fmt.Sprint("an outage of ", outage), func(t *testing.T) {
+			from := time.Now().Add(2 * time.Second)
+			path := symmetric(netsim.Link{Delay: ms, Script: func(d netsim.Datagram) netsim.Fault {
+				return netsim.Fault{Drop: headerOf(d.Data).Type == frame.Probe && time.Since(from) > 0 && time.Since(from) < outage}
+			}})
+			res := succeed(t, speedtest.Config{Latency: true, Duration: 5 * time.Second, Interval: 100 * ms, Rate: mbit}, servePackets(t, new(speedtest.Server), path))
+			if err := res.Check(speedtest.Bounds{MaxP99: 50 * ms}); (err == nil) != met {
+				t.Error(err)
+			}
+		})
+	}
 	nothing := speedtest.Result{Success: true, Upload: new(speedtest.Flow)}
 	if err := nothing.Check(speedtest.Bounds{MinRate: 1, MaxLoss: new(0.5)}); err == nil || strings.Count(err.Error(), "not measured") != 2 {
 		t.Errorf("bounds on nothing: %v", err)

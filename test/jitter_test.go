@@ -86,10 +86,10 @@ func TestFastPathsChangeNoJitter(t *testing.T) {
 		noise   time.Duration
 		config  speedtest.Config
 	}{
-		// On a busy machine, a stream's reader is late by a great deal.
-		{"tcp", time.Minute, speedtest.Config{PayloadSize: 7000, Bytes: 128 << 20}},      // packed
-		{"tcp", time.Minute, speedtest.Config{PayloadSize: 16 << 10, Bytes: 128 << 20}},  // gathered
-		{"tcp", time.Minute, speedtest.Config{PayloadSize: 128 << 10, Bytes: 128 << 20}}, // lent, and discarded
+		// On a busy machine, a stream's reader is often late by some milliseconds.
+		{"tcp", 100 * ms, speedtest.Config{PayloadSize: 7000, Bytes: 128 << 20}},      // packed
+		{"tcp", 100 * ms, speedtest.Config{PayloadSize: 16 << 10, Bytes: 128 << 20}},  // gathered
+		{"tcp", 100 * ms, speedtest.Config{PayloadSize: 128 << 10, Bytes: 128 << 20}}, // lent, and discarded
 		{"udp", 2 * ms, speedtest.Config{PayloadSize: 100, Bytes: 400_000, Rate: 20 * mbit}},
 	} {
 		for _, portable := range []bool{false, true} {

@@ -445,8 +445,9 @@ func TestALineThatHasReportedCannotStay(t *testing.T) {
 			_, _ = attempt(t.Context(), t, speedtest.Config{Duration: time.Second, Timeout: time.Hour}, transport.Single(near))
 		})
 		began := time.Now()
-		if _, _ = new(speedtest.Server).ServeLine(t.Context(), transport.AsDatagrams(deaf, 4000)); time.Since(began) > 32*time.Second {
-			t.Errorf("it stayed for %v", time.Since(began))
+		_, err := new(speedtest.Server).ServeLine(t.Context(), transport.AsDatagrams(deaf, 4000))
+		if stayed := time.Since(began); err != nil || stayed < 30*time.Second || stayed > 32*time.Second {
+			t.Errorf("it stayed for %v: %v", stayed, err)
 		}
 	})
 }

@@ -29,6 +29,14 @@ func TestTestsThatOverlapAreToldSo(t *testing.T) {
 		}
 		clients.Wait()
 
+		clients.Go(func() { succeed(t, config, dialer) })
+		ctx, cancel := context.WithTimeout(t.Context(), 1500*ms)
+		defer cancel()
+		if res, _ := attempt(ctx, t, config, dialer); !hasFinding(res, speedtest.FindingOtherTests) {
+			t.Errorf("cut short beside another test: %v", res.Findings)
+		}
+		clients.Wait()
+
 		// Neither the tests before, a ping, nor a test's own lines are other tests.
 		clients.Go(func() {
 			must(speedtest.Ping(t.Context(), speedtest.PingConfig{Interval: ms, Duration: 4 * time.Second}, dialer))

@@ -51,6 +51,6 @@ type BatchLine interface {
 // QUIC does. Kernel TCP sockets need not implement it.
 type PathReporter interface {
 	// PathStats returns the figures so far, or nil if there are none. It is
-	// called while the line is being read and written.
+	// called while the line is being read and written, and must not block.
 	PathStats() *stats.Path
 }

@@ -4,19 +4,13 @@ import (
 	"encoding/json"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
-)
 
-func needUpstream(t *testing.T) {
-	t.Helper()
-	if _, err := exec.LookPath("irtt"); err != nil {
-		t.Skip("irtt is not installed")
-	}
-}
+	"github.com/speedtest/speedtest/internal/testpeer"
+)
 
 // kept returns the contents of the one file under dir that matches a pattern.
 func kept(t *testing.T, dir, pattern string) string {
@@ -35,7 +29,7 @@ func kept(t *testing.T, dir, pattern string) string {
 // silentUpstream is an irtt whose client does nothing and exits with 0.
 func silentUpstream(t *testing.T) string {
 	t.Helper()
-	needUpstream(t)
+	testpeer.Need(t, "irtt")
 	if runtime.GOOS == "windows" {
 		t.Skip("needs a shell")
 	}
@@ -47,7 +41,7 @@ func silentUpstream(t *testing.T) string {
 }
 
 func TestCompareKeepsBothRuns(t *testing.T) {
-	needUpstream(t)
+	testpeer.Need(t, "irtt")
 	t.Parallel()
 	dir := t.TempDir()
 	execute(t, "compare", "-t", "300ms", "-i", "50ms", "--output-dir", dir).expect(exitOK, `\| irtt .* ok`, `\| speedtest .* ok`)
@@ -78,7 +72,7 @@ func TestCompareDistrustsExitCodeZero(t *testing.T) {
 }
 
 func TestCompareStopsWhenInterrupted(t *testing.T) {
-	needUpstream(t)
+	testpeer.Need(t, "irtt")
 	t.Parallel()
 	silent, err := net.ListenPacket("udp", "127.0.0.1:0")
 	if err != nil {

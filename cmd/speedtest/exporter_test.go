@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/speedtest/speedtest/internal/testpeer"
 )
 
 func startExporter(t *testing.T, args ...string) (*process, string) {
@@ -79,10 +81,7 @@ func TestExporterListensOnLoopbackByDefault(t *testing.T) {
 // its addresses and its pace.
 func TestPrometheusScrapes(t *testing.T) {
 	t.Parallel()
-	program, err := exec.LookPath("prometheus")
-	if err != nil {
-		t.Skip("prometheus is not installed")
-	}
+	program := testpeer.Need(t, "prometheus")
 	shipped, err := os.ReadFile("../../exporter/prometheus.yml")
 	if err != nil {
 		t.Fatal(err)

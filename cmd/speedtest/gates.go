@@ -13,7 +13,7 @@ import (
 type gateFlags struct {
 	MinRate gateRate    `placeholder:"RATE" field:"MinRate" help:"Fail if a direction's total rate is lower, such as 90M."`
 	MaxLoss *percentage `placeholder:"PERCENT" field:"MaxLoss" help:"Fail if a direction loses more. Needs datagrams: -u, without --tls."`
-	MaxP99  gateTime    `name:"max-p99" placeholder:"TIME" field:"MaxP99" help:"Fail if the 99th percentile of latency under load is higher, such as 50ms. Turns on --latency."`
+	MaxP99  gateTime    `name:"max-p99" placeholder:"TIME" field:"MaxP99" help:"Fail if the 99th percentile of latency under load is higher, such as 50ms. In a test, it turns on --latency."`
 }
 
 func (f gateFlags) bounds() speedtest.Bounds {

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/speedtest/speedtest/internal/testpeer"
 )
 
 // needLab skips the test where the lab says that it lacks privilege.
@@ -24,7 +26,7 @@ func needLab(t *testing.T) {
 }
 
 func TestTwoLabsAtOnce(t *testing.T) {
-	needUpstream(t)
+	testpeer.Need(t, "irtt")
 	needLab(t)
 	t.Parallel()
 	// A test cannot bound delays on a busy machine, so it turns those rules off.

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/testpeer"
 	"github.com/speedtest/speedtest/report"
 )
 
@@ -139,9 +140,7 @@ func TestPingKeys(t *testing.T) {
 
 func TestServeAnswersTheIRTTProgram(t *testing.T) {
 	t.Parallel()
-	if _, err := exec.LookPath("irtt"); err != nil {
-		t.Skip("the irtt program is not installed")
-	}
+	testpeer.Need(t, "irtt")
 	_, _, irtt := startPingServer(t, "--key-file", tempFile(t, "key", "0xc0ffee"))
 	launch(t, exec.CommandContext(t.Context(), "irtt", "client", "-n", "--hmac=0xc0ffee", irtt)).wait().expect(exitOK)
 }

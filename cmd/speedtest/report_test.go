@@ -41,6 +41,13 @@ func TestSchema1OpensWhole(t *testing.T) {
 	}
 }
 
+func TestAReleasedResultIsKnownToHaveSentZeros(t *testing.T) {
+	t.Parallel()
+	execute(t, "report", savedResult, "-J").expect(exitOK, `"protocol": "spt1"`, `"zeros": true`)
+	today := strings.Replace(readText(t, savedResult), `"schema": 1,`, `"schema": 1, "protocol": "spt1",`, 1)
+	execute(t, "report", savedResult, tempFile(t, "today.json", today)).expect(exitOK, "(?i)settings differ")
+}
+
 // wantKept checks that every value in saved is in reopened, which may have more keys.
 func wantKept(t *testing.T, path string, saved, reopened any) {
 	switch saved := saved.(type) {

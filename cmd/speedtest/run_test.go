@@ -178,7 +178,7 @@ func TestInterruptPrintsThePartialResult(t *testing.T) {
 	t.Parallel()
 	page := filepath.Join(t.TempDir(), "page.html")
 	p := start(t, words("selftest -R -b 1M -t 1000 -i 50ms --html", page)...)
-	p.await(`0\.050-0\.100`)
+	p.await(`0\.150-0\.200`) // a rate needs 100 ms of arrivals
 	p.interrupt()
 	p.wait().expect(exitFailed, `FAILED +interrupted`, `Download +[\d.]+ [kM]bit/s`)
 	if html, _ := os.ReadFile(page); !strings.Contains(string(html), "The test failed") || !strings.Contains(string(html), "<h2>Throughput") {

@@ -147,11 +147,13 @@ func (c *serveCmd) server(con *console, stop func(error)) (*speedtest.Server, er
 		server.Interval, server.OnInterval = c.Interval, log.interval
 	}
 	if c.OneOff {
-		once := &oneOff{stop: stop}
-		server.Admit = once.admit
-		server.OnResult = func(req *speedtest.Request, res *speedtest.Result) {
-			log.result(req, res)
-			once.finish(req, res)
+		server.Admit = new(oneOff).admit
+		server.OnTest = func(res *speedtest.Result) {
+			if res.Success {
+				stop(errServed)
+			} else {
+				stop(fmt.Errorf("the test failed: %s", res.Error))
+			}
 		}
 	}
 	return server, nil

@@ -3,6 +3,7 @@
 package admit
 
 import (
+	"net"
 	"net/netip"
 	"slices"
 	"time"
@@ -54,15 +55,14 @@ type Client struct {
 	Name string
 }
 
-// ClientAt returns the Client at an address, with or without a port, or of another name.
+// ClientAt returns the Client at an IP address or a name, with or without a port.
 func ClientAt(peer string) Client {
+	if host, _, err := net.SplitHostPort(peer); err == nil {
+		peer = host
+	}
 	ip, err := netip.ParseAddr(peer)
 	if err != nil {
-		withPort, err := netip.ParseAddrPort(peer)
-		if err != nil {
-			return Client{Name: peer}
-		}
-		ip = withPort.Addr()
+		return Client{Name: peer}
 	}
 	return Client{IP: ip.Unmap().WithZone("")}
 }

@@ -33,12 +33,32 @@ type Table struct {
 	// Lines that have cost their client nothing wait in pools that drop their oldest, so
 	// that a flood of them displaces only its own kind.
 	waiting, unproven list.List
-	strangers         int
+	strangers         int // the unproven slots that have not left
 
-	running, runningUnproven, reporting int
-	byClient                            map[Client]int
-	buffers                             int64
-	tests                               tests
+	running   tally
+	byClient  map[Client]tally
+	reporting int
+	buffers   int64
+	tests     tests
+}
+
+// A tally counts running lines.
+type tally struct{ all, unproven int }
+
+func (t tally) plus(n int, unproven bool) tally {
+	if t.all += n; unproven {
+		t.unproven += n
+	}
+	return t
+}
+
+// aheadOf returns those that count against a new line. Lines that anyone can forge never
+// keep a proven one out.
+func (t tally) aheadOf(unproven bool) int {
+	if unproven {
+		return t.all
+	}
+	return t.all - t.unproven
 }
 
 // A state is where a [Slot] is in its life. Proven or not, a line takes the same steps.
@@ -64,10 +84,9 @@ type Slot struct {
 	state   state
 	element *list.Element // in a pool, while waiting
 
-	// stranger is set if the line arrived unproven, and unproven while it still is.
-	stranger, unproven bool
-	spec               *measure.Spec
-	test               *Test
+	unproven bool
+	spec     *measure.Spec
+	test     *Test
 }
 
 // Arrive gives a new line a slot to wait in, or returns nil if there is none. evict is
@@ -81,7 +100,7 @@ func (t *Table) Arrive(client Client, unproven bool, evict func(error)) *Slot {
 	if unproven {
 		t.strangers++
 	}
-	s := &Slot{table: t, client: client, evict: evict, stranger: unproven, unproven: unproven, state: gone}
+	s := &Slot{table: t, client: client, evict: evict, unproven: unproven, state: gone}
 	s.waitAndUnlock()
 	return s
 }
@@ -90,7 +109,7 @@ func (t *Table) Arrive(client Client, unproven bool, evict func(error)) *Slot {
 func (t *Table) Running() int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.running
+	return t.running.all
 }
 
 // waitAndUnlock moves the line to the back of its pool.
@@ -99,7 +118,7 @@ func (s *Slot) waitAndUnlock() {
 	s.become(waiting)
 	pool, room := s.pool(), maxWaiting
 	if s.element = pool.PushBack(s); s.unproven {
-		room = max(maxUnproven-t.runningUnproven, minUnproven)
+		room = max(maxUnproven-t.running.unproven, minUnproven)
 	}
 	if pool.Len() > room {
 		oldest := pool.Front().Value.(*Slot)
@@ -131,12 +150,10 @@ func (s *Slot) count(n int) {
 	case reporting:
 		t.reporting += n
 	case running:
-		t.running, t.buffers = t.running+n, t.buffers+int64(n)*2*int64(s.spec.SocketBuffer)
-		if s.unproven {
-			t.runningUnproven += n
-		}
-		if t.byClient[s.origin()] += n; t.byClient[s.origin()] == 0 {
-			delete(t.byClient, s.origin())
+		t.running, t.buffers = t.running.plus(n, s.unproven), t.buffers+int64(n)*2*int64(s.spec.SocketBuffer)
+		client := s.origin()
+		if t.byClient[client] = t.byClient[client].plus(n, s.unproven); t.byClient[client].all == 0 {
+			delete(t.byClient, client)
 		}
 		s.test.countTurn(s.spec, n)
 	}
@@ -165,6 +182,7 @@ func (s *Slot) Admit(spec *measure.Spec, unproven bool) (*Test, error) {
 	if s.unproven && !unproven {
 		t.unproven.Remove(s.element)
 		s.unproven, s.element = false, t.waiting.PushBack(s)
+		t.strangers--
 	}
 	s.spec, s.test = spec, t.tests.join(spec, s.origin())
 	if err := s.room(); err != nil {
@@ -194,14 +212,14 @@ func (s *Slot) Claim() error {
 func (s *Slot) room() error {
 	t, busy := s.table, measure.Busy.Errorf
 	if t.byClient == nil {
-		t.byClient = map[Client]int{}
+		t.byClient = map[Client]tally{}
 	}
 	switch l := &t.Limits; {
-	case t.running >= l.MaxLines:
+	case t.running.aheadOf(s.unproven) >= l.MaxLines:
 		return busy("it is running its limit of %d lines", l.MaxLines)
-	case t.byClient[s.origin()] >= l.MaxLinesPerAddress:
+	case t.byClient[s.origin()].aheadOf(s.unproven) >= l.MaxLinesPerAddress:
 		return busy("it is running its limit of %d lines for this address", l.MaxLinesPerAddress)
-	case s.unproven && t.runningUnproven >= maxUnproven:
+	case s.unproven && t.running.unproven >= maxUnproven:
 		return busy("it is running its limit of %d lines from unproven addresses", maxUnproven)
 	case 2*int64(s.spec.SocketBuffer) > l.MaxSocketBuffers-t.buffers:
 		return busy("other tests hold its %d bytes of socket buffers", l.MaxSocketBuffers)
@@ -218,8 +236,10 @@ func (s *Slot) Refuse(unproven bool) {
 		s.table.mu.Unlock()
 		return
 	}
-	s.become(gone)
-	s.unproven = unproven
+	if s.become(gone); s.unproven && !unproven {
+		s.unproven = false
+		s.table.strangers--
+	}
 	s.waitAndUnlock()
 }
 
@@ -234,20 +254,13 @@ func (s *Slot) Finish() {
 	}
 }
 
-// OtherTraffic returns the payload that all tests but the line's own have moved.
-func (s *Slot) OtherTraffic() int64 {
-	s.table.mu.Lock()
-	defer s.table.mu.Unlock()
-	return s.table.tests.movedByOthers(s.test)
-}
-
 // Leave ends the slot. It keeps record, if that is not nil. If no line of the test is
 // left, it returns what was kept, if anything.
 func (s *Slot) Leave(record *measure.Line) *Outcome {
 	t := s.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if s.become(gone); s.stranger {
+	if s.become(gone); s.unproven {
 		t.strangers--
 	}
 	if s.test == nil {

@@ -13,15 +13,17 @@ import (
 // A Test is all the lines that a client opens for one run. The table's lock guards it.
 type Test struct {
 	Group *flow.Group
-	// Full is closed once it has had as many lines as it has streams.
+	// Full is closed once every stream of a plain test has come. Our own clients open
+	// all their lines before any ends.
 	Full chan struct{}
 
-	key           testKey
-	all           *tests
-	joined, lines int // ever, and now
-	turns         int // lines that carry load now
-	outcome       Outcome
-	records       map[int]measure.Line // by stream, which bounds them
+	key     testKey
+	all     *tests
+	came    map[int]bool // the streams of a plain test
+	lines   int
+	turns   int // lines that carry load now
+	outcome Outcome
+	records map[int]measure.Line // by stream, which bounds them
 }
 
 // An Outcome is what the lines of a test have left behind.
@@ -34,39 +36,41 @@ type Outcome struct {
 	ProbesErr error
 }
 
-// A testKey names a test. Plain lines have no test id, so those of one client are
-// taken to fill one test after another.
+// A testKey names a test. Plain lines have no test id, so each joins the oldest
+// test of its client that lacks its stream.
 type testKey struct {
-	id              uint64
-	client          Client
-	streams, serial int
+	id      uint64
+	client  Client
+	streams int
 }
 
 // tests are those that a server has lines of.
 type tests struct {
-	byKey    map[testKey]*Test
-	withTurn int   // tests that carry load now
-	ended    int64 // the payload that those which have left moved
+	byKey    map[testKey][]*Test
+	withTurn int // tests that carry load now
 }
 
 func (all *tests) join(spec *measure.Spec, client Client) *Test {
 	key := testKey{id: spec.TestID}
-	if key.id == 0 {
+	if spec.Plain {
 		key.client, key.streams = client, spec.Streams
-		for all.byKey[key] != nil && all.byKey[key].joined == key.streams {
-			key.serial++
-		}
 	}
 	if all.byKey == nil {
-		all.byKey = map[testKey]*Test{}
+		all.byKey = map[testKey][]*Test{}
 	}
-	t := all.byKey[key]
-	if t == nil {
-		t = &Test{Group: flow.NewGroup(), Full: make(chan struct{}), key: key, all: all, outcome: Outcome{Start: time.Now()}, records: map[int]measure.Line{}}
-		all.byKey[key] = t
+	i := slices.IndexFunc(all.byKey[key], func(t *Test) bool { return !t.came[spec.Stream] })
+	if i < 0 {
+		i = len(all.byKey[key])
+		all.byKey[key] = append(all.byKey[key], &Test{
+			Group: flow.NewGroup(), Full: make(chan struct{}), key: key, all: all,
+			came: map[int]bool{}, outcome: Outcome{Start: time.Now()}, records: map[int]measure.Line{},
+		})
 	}
-	if t.joined, t.lines = t.joined+1, t.lines+1; t.joined == key.streams || t.joined == 1 && key.id != 0 {
-		close(t.Full) // our own clients open every line before any ends
+	t := all.byKey[key][i]
+	if t.lines++; spec.Plain {
+		if t.came[spec.Stream] = true; len(t.came) == spec.Streams {
+			close(t.Full)
+		}
 	}
 	return t
 }
@@ -88,8 +92,10 @@ func (all *tests) leave(t *Test, spec *measure.Spec, record *measure.Line) *Outc
 	if t.lines--; t.lines > 0 {
 		return nil
 	}
-	all.ended += t.Group.Moved()
-	if delete(all.byKey, t.key); t.outcome.Spec == nil {
+	if all.byKey[t.key] = slices.DeleteFunc(all.byKey[t.key], func(other *Test) bool { return other == t }); len(all.byKey[t.key]) == 0 {
+		delete(all.byKey, t.key)
+	}
+	if t.outcome.Spec == nil {
 		return nil
 	}
 	t.outcome.Lines = slices.SortedFunc(maps.Values(t.records), func(a, b measure.Line) int { return cmp.Compare(a.Stream, b.Stream) })
@@ -104,14 +110,4 @@ func (t *Test) keep(spec *measure.Spec, record *measure.Line) {
 		}
 	}
 	o.Spec, t.records[record.Stream] = spec, *record
-}
-
-func (all *tests) movedByOthers(own *Test) int64 {
-	moved := all.ended
-	for _, t := range all.byKey {
-		if t != own {
-			moved += t.Group.Moved()
-		}
-	}
-	return moved
 }

@@ -89,11 +89,13 @@ const (
 	Writable
 	// Written says that they have gone. So nothing piles up behind a blocked line.
 	Written
-	// ReadFailed and WriteFailed give the line's own Err.
+	// ReadFailed gives the line's own Err.
 	ReadFailed
+	// WriteFailed does too.
 	WriteFailed
-	// Fail ends the line with Err. Cancel does too, and waits for no answer.
+	// Fail ends the line with Err.
 	Fail
+	// Cancel does too, and waits for no answer.
 	Cancel
 )
 

@@ -120,8 +120,7 @@ func (w *Watchdog) Position(t *Traffic) string {
 	case receiving:
 		return fmt.Sprintf("before frame %d or the END, with %d bytes received", r.Frame, r.Bytes)
 	case w.spec.Carries(w.role.Outbound()):
-		return fmt.Sprintf("before the receiver's report, with %d frames of %d bytes in all sent, and %d bytes known to have arrived",
-			t.Sent.Packets, t.Sent.Bytes, w.peerCounted)
+		return fmt.Sprintf("before the receiver's report, with %d bytes sent, and %d known to have arrived", t.Sent.Bytes, w.peerCounted)
 	}
 	return "before the last report"
 }

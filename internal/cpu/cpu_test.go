@@ -35,7 +35,10 @@ func TestLongMeasurementDoesNotOverflow(t *testing.T) {
 	const length = 20 * 24 * time.Hour
 	m := Start()
 	m.started, m.used = m.started.Add(-length), m.used-length*25/2
-	if got := m.Cores(); got != nil && *got != 12.5 {
-		t.Errorf("%v cores were busy, want 12.5", *got)
+	if _, ok := processTime(); !ok {
+		t.Skip("this platform does not give a process's processor time")
+	}
+	if got := *m.Cores(); got != 12.5 {
+		t.Errorf("%v cores were busy, want 12.5", got)
 	}
 }

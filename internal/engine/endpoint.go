@@ -31,8 +31,6 @@ type Env struct {
 	OnFinal func()
 	// OnEcho gets the reply to each probe.
 	OnEcho func(round int, reply meter.ProbeReply)
-	// OtherTraffic returns the payload that other tests have moved so far.
-	OtherTraffic func() int64
 }
 
 // An Endpoint is one end of one line. Its caller calls Open, then Accept or Refuse, and
@@ -132,8 +130,8 @@ func (e *Endpoint) FirstReply() time.Time {
 // Accept sets up the agreed flows.
 func (e *Endpoint) Accept(env Env) {
 	defer close(e.decided)
-	now, witness := time.Now(), newWitness(e.line, &env)
-	flows := newFlows(e.line, e.role, e.state.agreement, &env)
+	now, flows := time.Now(), newFlows(e.line, e.role, e.state.agreement, &env)
+	witness := witness{Evidence: measure.Evidence{Ports: e.line.Ports()}, othersBefore: flows.lease.MovedByOthers()}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.env, e.flows, e.witness = env, flows, witness
@@ -162,8 +160,10 @@ func (e *Endpoint) Run(ctx context.Context) measure.Line {
 
 	e.mu.Lock()
 	record := measure.Line{Role: e.role, Spec: e.flows.spec, Err: e.state.err, LocalDrops: e.localDrops()}
-	record.Local = e.report(true)
-	record.Peer, _ = e.machine.Peer()
+	if record.Spec != nil {
+		record.Local = e.report(true)
+		record.Peer, _ = e.machine.Peer()
+	}
 	e.flows.releaseReceiver()
 	e.out.stopped.Store(true)
 	close(e.done)

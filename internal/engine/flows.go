@@ -37,16 +37,17 @@ type flows struct {
 }
 
 func newFlows(l *line.Line, role measure.Role, a *control.Agreement, env *Env) flows {
-	spec := &a.Spec
+	// A server's own intervals are each line's, and a client's the whole test's.
+	spec, alone := &a.Spec, role == measure.Server
 	f := flows{spec: spec, lease: flow.NewLease(env.Group, env.Shared, spec.Streams)}
 	if spec.Carries(role.Inbound()) {
 		f.receiver = flow.NewReceiver(flow.Config{Spec: spec, Direction: role.Inbound(), Framing: a.Framing, Payload: a.Expects, Lease: f.lease})
 		f.prepareReading(l, a.Framing.HeaderSize())
 		if period := env.Inbound.Period(); period > 0 {
-			f.ownMarks = f.receiver.NewMarker(period)
+			f.ownMarks = f.receiver.NewMarker(period, alone)
 		}
 		if a.GivesMarks {
-			f.peerMarks = f.receiver.NewMarker(spec.Interval)
+			f.peerMarks = f.receiver.NewMarker(spec.Interval, false)
 		}
 	}
 	if spec.Carries(role.Outbound()) {
@@ -54,7 +55,7 @@ func newFlows(l *line.Line, role measure.Role, a *control.Agreement, env *Env) f
 		// A kernel timer would stall virtual time, which only in-process lines have.
 		f.sleeper = pacing.NewSleeper(spec.Rate > 0 && spec.Streams <= maxPreciseStreams && l.HasSocket() && !l.Unproven())
 		if f.offered = !a.GetsMarks && env.Outbound.Period() > 0; f.offered {
-			f.sender.KeepMarks(env.Outbound.Period())
+			f.sender.KeepMarks(env.Outbound.Period(), alone)
 			env.Outbound.SetOffered()
 		}
 	}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/speedtest/speedtest/internal/control"
 	"github.com/speedtest/speedtest/internal/cpu"
-	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/stats"
 )
@@ -23,17 +22,11 @@ type witness struct {
 	// hop is the sender's first hop since hopBase, the start of the measured part.
 	hop, hopBase *stats.Path
 
-	// These belong to the supervisor.
-	othersBefore     int64
+	othersBefore int64
+
+	// Only the supervisor changes these.
 	nextSample       time.Duration
 	sawData, settled bool
-}
-
-func newWitness(l *line.Line, env *Env) (w witness) {
-	if w.Ports = l.Ports(); env.OtherTraffic != nil {
-		w.othersBefore = env.OtherTraffic()
-	}
-	return w
 }
 
 func (w *witness) start() { w.cpu = cpu.Start() }
@@ -70,12 +63,18 @@ func (e *Endpoint) tendWitness(alarm *control.Alarm, late time.Duration, over bo
 			evidence.CPULimit = thousandths(cpu.Limit())
 		}
 	}
-	if e.env.OtherTraffic != nil {
-		evidence.OtherTraffic = e.env.OtherTraffic() - w.othersBefore
-	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	evidence.OtherTraffic = e.otherTraffic()
 	w.Evidence, w.settled = evidence, true
+}
+
+// otherTraffic is what other tests have moved beside this line's data. It needs the lock.
+func (e *Endpoint) otherTraffic() int64 {
+	if w := &e.witness; w.settled || e.flows.spec.Workload != measure.Bulk {
+		return w.OtherTraffic
+	}
+	return max(e.flows.lease.MovedByOthers()-e.witness.othersBefore, 0)
 }
 
 func thousandths(cores float64) int64 { return int64(math.Round(cores * 1000)) }
@@ -141,7 +140,7 @@ func (e *Endpoint) report(final bool) measure.Report {
 		return measure.Report{}
 	}
 	r := measure.Report{Path: e.witness.hop, Evidence: e.witness.Evidence, Fallback: cmp.Or(e.line.Fallback(), f.lease.Fallback())}
-	if f.sender != nil {
+	if r.OtherTraffic = e.otherTraffic(); f.sender != nil {
 		sent, _, _ := f.sender.Account()
 		sent.LocalDrops, sent.MaxDatagram = e.line.SendLimits()
 		r.Sending, r.SentAll = &sent, e.out.sentAll.Load()

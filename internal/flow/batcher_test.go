@@ -156,7 +156,7 @@ func TestCountersPassThirtyTwoBits(t *testing.T) {
 	const frames, size, stride = 10, 7, 12 + 7
 	for _, start := range []int64{1<<31 - 5, 1<<32 - 5} {
 		c := Config{&measure.Spec{Verify: true, PayloadSize: size}, measure.Upload, plainFraming{size}, Payload{Content: frame.Pattern}, NewLease(NewGroup(), new(Shared), 1)}
-		tx := &Sender{group: c.Lease.group, sent: measure.Sending{Packets: start, Bytes: start}}
+		tx := &Sender{lease: c.Lease, sent: measure.Sending{Packets: start, Bytes: start}}
 		tx.count(0, 0, frames, frames*size)
 
 		var b []byte

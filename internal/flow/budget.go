@@ -49,6 +49,7 @@ type Shared struct {
 	memory  budget
 	pool    pool
 	lending splice.Pool
+	moved   atomic.Int64 // as in a Group, over all
 }
 
 // A Lease is one line's share of the spare memory.
@@ -64,6 +65,19 @@ type Lease struct {
 // NewLease returns an empty Lease for a line of a test with so many streams.
 func NewLease(group *Group, shared *Shared, streams int) *Lease {
 	return &Lease{group: group, shared: shared, streams: max(streams, 1)}
+}
+
+// count notes payload that the line has moved. The order here and in MovedByOthers keeps
+// a test's own from ever showing as another's.
+func (l *Lease) count(payload int64) {
+	l.group.moved.Add(payload)
+	l.shared.moved.Add(payload)
+}
+
+// MovedByOthers returns the payload that the other tests of a server have moved.
+func (l *Lease) MovedByOthers() int64 {
+	all := l.shared.moved.Load()
+	return all - l.group.moved.Load()
 }
 
 // Fallback says what the line had to do without, or returns "".

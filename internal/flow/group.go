@@ -15,7 +15,7 @@ type Group struct {
 	Arrival, Departure measure.Origin
 
 	memory budget
-	moved  atomic.Int64
+	moved  atomic.Int64 // the payload sent and received, warm-up too
 
 	// offered counts the bytes of all writes, the first of which was at sendingSince.
 	offered      atomic.Int64
@@ -25,9 +25,6 @@ type Group struct {
 
 // NewGroup returns a Group whose clock starts now.
 func NewGroup() *Group { return &Group{Clock: measure.NewClock(time.Now())} }
-
-// Moved returns the payload that the flows have sent and received, warm-up too.
-func (g *Group) Moved() int64 { return g.moved.Load() }
 
 // markers are those of one flow: one for its own end's intervals, and one for the peer's.
 type markers []*measure.Marker

@@ -26,11 +26,13 @@ var errTooLate = errors.New("data too far out of sequence to place")
 type Receiver struct {
 	spec     *measure.Spec
 	group    *Group
+	lease    *Lease
 	framing  Framing
 	header   int // its size
 	verifies bool
 	bodies   bodies
 	markers  markers
+	origin   measure.Origin
 
 	counts     stats.Received
 	heard      int64
@@ -59,16 +61,21 @@ type Receiver struct {
 
 // NewReceiver returns a Receiver, which the caller must release.
 func NewReceiver(c Config) *Receiver {
-	r := &Receiver{spec: c.Spec, group: c.Lease.group, framing: c.Framing, header: c.Framing.HeaderSize(), verifies: c.Spec.Verify}
+	r := &Receiver{spec: c.Spec, group: c.Lease.group, lease: c.Lease, framing: c.Framing, header: c.Framing.HeaderSize(), verifies: c.Spec.Verify}
 	if r.verifies {
 		r.bodies = newBodies(c)
 	}
 	return r
 }
 
-// NewMarker returns a Marker that the Receiver feeds.
-func (r *Receiver) NewMarker(interval time.Duration) *measure.Marker {
-	r.markers = append(r.markers, measure.NewMarker(interval, &r.group.Arrival))
+// NewMarker returns a Marker that the Receiver feeds. Its intervals count from the
+// test's first arrival, or if alone is set from this line's.
+func (r *Receiver) NewMarker(interval time.Duration, alone bool) *measure.Marker {
+	origin := &r.group.Arrival
+	if alone {
+		origin = &r.origin
+	}
+	r.markers = append(r.markers, measure.NewMarker(interval, origin))
 	return r.markers[len(r.markers)-1]
 }
 
@@ -88,9 +95,10 @@ func (r *Receiver) EndInput() (payload int64, first bool) {
 	if payload = r.heard - r.heardBefore; payload == 0 {
 		return 0, false
 	}
-	r.group.moved.Add(payload)
+	r.lease.count(payload)
 	if first = r.arrivals.add(r.counts.Bytes, r.now); first {
 		r.group.Arrival.Offer(r.now)
+		r.origin.Offer(r.now)
 	}
 	if r.arrivals.bytes == 0 || first && payload > r.counts.Bytes {
 		r.arrivals.lastWarmup = r.now

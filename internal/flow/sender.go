@@ -28,6 +28,7 @@ type Config struct {
 type Sender struct {
 	spec  *measure.Spec
 	group *Group
+	lease *Lease
 	out   *batcher
 	frame Frame // the next
 	// allowed is the payload that the server's operator still allows.
@@ -43,12 +44,13 @@ type Sender struct {
 	sent    measure.Sending
 	written int64 // all payload, warm-up too
 	markers markers
+	origin  measure.Origin
 }
 
 // NewSender returns a Sender that fails with [ErrByteLimit] once the whole test would
 // pass maxBytes, unless that is 0.
 func NewSender(l *line.Line, c Config, maxBytes int64) *Sender {
-	s := &Sender{spec: c.Spec, group: c.Lease.group, frame: Frame{Warmup: c.Spec.Warmup > 0}, allowed: math.MaxInt64}
+	s := &Sender{spec: c.Spec, group: c.Lease.group, lease: c.Lease, frame: Frame{Warmup: c.Spec.Warmup > 0}, allowed: math.MaxInt64}
 	s.out = newBatcher(outlet{l.Write, l.Fast, l.MaxDatagram, l.Batches, l.IsKernelUDP()}, c)
 	if maxBytes > 0 {
 		s.allowed = c.Spec.Share(maxBytes)
@@ -56,10 +58,14 @@ func NewSender(l *line.Line, c Config, maxBytes int64) *Sender {
 	return s
 }
 
-// KeepMarks makes the Sender mark intervals, for [Sender.Marks]. It must come before
-// the first Step.
-func (s *Sender) KeepMarks(interval time.Duration) {
-	s.markers = markers{measure.NewMarker(interval, &s.group.Departure)}
+// KeepMarks makes the Sender mark intervals, for [Sender.Marks]. They count from the
+// test's first write, or if alone is set from this line's. It must come before the first Step.
+func (s *Sender) KeepMarks(interval time.Duration, alone bool) {
+	origin := &s.group.Departure
+	if alone {
+		origin = &s.origin
+	}
+	s.markers = markers{measure.NewMarker(interval, origin)}
 }
 
 // StartsMeasuring reports whether the next Step begins the measured part.
@@ -73,6 +79,7 @@ func (s *Sender) beginPhase(now time.Duration) {
 	s.start, s.end, s.frame.Sequence = now, math.MaxInt64, 0
 	s.bytesLeft, s.framesLeft = math.MaxInt64, math.MaxInt64
 	if !s.frame.Warmup {
+		s.origin.Offer(now)
 		if length = s.spec.Duration; s.spec.Bytes > 0 {
 			s.bytesLeft = s.spec.Share(s.spec.Bytes)
 		}
@@ -128,7 +135,7 @@ func (s *Sender) Step(now time.Duration) (after, next time.Duration, done bool, 
 
 func (s *Sender) count(began, ended time.Duration, frames, bytes int64) {
 	s.bytesLeft, s.allowed, s.framesLeft = s.bytesLeft-bytes, s.allowed-bytes, s.framesLeft-frames
-	s.group.moved.Add(bytes)
+	s.lease.count(bytes)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.written += bytes

@@ -16,12 +16,12 @@ type HopSample struct {
 // A hopSeries puts the samples of several streams into intervals by when they were
 // taken, however late they come. What lies between two samples is spread evenly.
 type hopSeries struct {
-	period  time.Duration
-	sampled bool
-	shared  bool        // the streams may share one window
-	latest  []hopSample // of each stream
-	buckets []hopBucket // one for each period
-	total   int64
+	period   time.Duration
+	sampled  bool
+	protocol string
+	latest   []hopSample // of each stream
+	buckets  []hopBucket // one for each period
+	total    int64
 }
 
 type hopSample struct {
@@ -38,7 +38,7 @@ func (h *hopSeries) add(stream int, sample HopSample) {
 	from := h.latest[stream]
 	to := hopSample{max(sample.At, from.at+1), max(sample.Path.Retransmits, from.retransmits), sample.Path.Window}
 	h.latest[stream], h.total = to, h.total+to.retransmits-from.retransmits
-	h.sampled, h.shared = true, sample.Path.Protocol != "tcp"
+	h.sampled, h.protocol = true, sample.Path.Protocol
 	for i := int(from.at / h.period); time.Duration(i)*h.period < to.at; i++ {
 		if i == len(h.buckets) {
 			h.buckets = append(h.buckets, hopBucket{})
@@ -46,13 +46,14 @@ func (h *hopSeries) add(stream int, sample HopSample) {
 		start, end, b := time.Duration(i)*h.period, time.Duration(i+1)*h.period, &h.buckets[i]
 		b.retransmits += float64(to.retransmits-from.retransmits) * float64(min(end, to.at)-max(start, from.at)) / float64(to.at-from.at)
 		if end <= to.at {
-			b.window = h.join(b.window, to.window)
+			b.window = JoinWindows(h.protocol, b.window, to.window)
 		}
 	}
 }
 
-func (h *hopSeries) join(window, other int64) int64 {
-	if h.shared {
+// JoinWindows totals those of two streams. Outside TCP, they may share one connection.
+func JoinWindows(protocol string, window, other int64) int64 {
+	if protocol != "tcp" {
 		return max(window, other)
 	}
 	return window + other
@@ -75,7 +76,7 @@ func (h *hopSeries) windowAt(end time.Duration, last bool) (window int64) {
 	}
 	for _, sample := range h.latest {
 		if last || sample.at < end {
-			window = h.join(window, sample.window)
+			window = JoinWindows(h.protocol, window, sample.window)
 		}
 	}
 	return window

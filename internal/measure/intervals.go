@@ -85,20 +85,20 @@ func (t Track) Finish(totals Mark) {
 	t.update(func(v *Intervals) { v.timeline.Finish(t.stream, totals) })
 }
 
-// Deliver calls report, under no lock, with each interval that is complete.
-func (v *Intervals) Deliver(report func(stats.Interval)) {
-	for v != nil {
-		v.mu.Lock()
-		interval, ok := v.timeline.Next()
-		if ok {
-			interval = v.complete(interval, false)
-		}
-		v.mu.Unlock()
-		if !ok {
-			return
-		}
+// Deliver calls report, under no lock, with the next interval, if that is complete.
+func (v *Intervals) Deliver(report func(stats.Interval)) (delivered bool) {
+	if v == nil {
+		return false
+	}
+	v.mu.Lock()
+	interval, ok := v.timeline.Next()
+	if ok {
+		interval = v.complete(interval, false)
+	}
+	if v.mu.Unlock(); ok {
 		report(interval)
 	}
+	return ok
 }
 
 // Offered reports whether the intervals show what was sent. It is for after the
@@ -108,7 +108,9 @@ func (v *Intervals) Offered() bool { return v.offered }
 // Close delivers the rest, the last of which ends at elapsed, once every stream has
 // ended. It returns all the intervals, with what was learnt after they were delivered.
 func (v *Intervals) Close(elapsed time.Duration, report func(stats.Interval)) []stats.Interval {
-	v.Deliver(report)
+	for more := true; more; {
+		more = v.Deliver(report)
+	}
 	rest := v.timeline.Close(elapsed)
 	for i, interval := range rest {
 		report(v.complete(interval, i == len(rest)-1))

@@ -114,7 +114,7 @@ type Evidence struct {
 type Line struct {
 	Role   Role
 	Stream int
-	// Spec is nil unless the line was accepted.
+	// Spec is nil, and the reports are empty, unless the line was accepted.
 	Spec        *Spec
 	Local, Peer Report
 	// LocalDrops counts the overflows of this end's socket, or is nil.

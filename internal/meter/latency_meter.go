@@ -92,9 +92,6 @@ func (m *LatencyMeter) InFlight() int64 { return int64(m.next) - m.received - m.
 // Miss records slots in which no probe was sent.
 func (m *LatencyMeter) Miss(slots int64) { m.missed += slots }
 
-// Stray records a datagram that was no reply.
-func (m *LatencyMeter) Stray() { m.stray++ }
-
 // Receive records a reply. One for a probe that is not on record is a stray.
 func (m *LatencyMeter) Receive(reply ProbeReply) {
 	probe := m.record(reply.Sequence)

@@ -271,13 +271,6 @@ func (p *Prober) Receive(reply Reply) bool {
 	return reply.Sequence < p.meter.Sent()
 }
 
-// Stray counts a datagram that the reader dropped.
-func (p *Prober) Stray() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.meter.Stray()
-}
-
 // SetServerReceived gives the exact number of distinct probes that reached the
 // server, for a wire that can tell once Run has returned.
 func (p *Prober) SetServerReceived(n int64) {

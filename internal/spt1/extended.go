@@ -129,13 +129,21 @@ func (x *extended) adopt(m *Machine, h *frame.Header, status *extension.Status) 
 	report.Completion = measure.Completion{
 		SentAll: reached&extension.Ended != 0, SawEnd: reached&extension.SawEnd != 0, Final: reached&extension.Reported != 0,
 	}
-	if got, before := report.Receiving, new(measure.Receiving); got != nil {
-		if m.peer.Receiving != nil {
-			before = m.peer.Receiving
-		}
-		if !m.believes(got.Mark(), before.Mark(), report.SawEnd || report.Final) {
-			return
-		}
+	var before measure.Mark
+	if m.peer.Receiving != nil {
+		before = m.peer.Receiving.Mark()
+	}
+	if m.role == measure.Client {
+		before.Bytes, before.Packets = max(before.Bytes, x.newest.Bytes), max(before.Packets, x.newest.Packets)
+	}
+	switch got, final := report.Receiving, report.SawEnd || report.Final; {
+	case got == nil && m.sends() && (final || m.peer.Receiving != nil):
+		m.conclude(measure.ProtocolError.Errorf("the peer's report does not say what it received"))
+		return
+	case got == nil:
+	case !m.believes(got.Mark(), before, final):
+		return
+	default:
 		got.Offset = m.transit.Delay
 		m.watchdog.PeerReceived(got, m.arrived)
 	}

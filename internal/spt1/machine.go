@@ -163,7 +163,8 @@ func (m *Machine) Handle(now time.Time, event *control.Event, traffic *control.T
 	case control.Fail:
 		m.conclude(event.Err)
 	case control.Cancel:
-		m.cancel(event.Err)
+		m.conclude(m.unlessReported(event.Err))
+		m.closing.lingers = false
 	}
 	m.advance()
 	m.actions.Phase, m.actions.Err, m.actions.Wake, m.actions.Write = m.phase, m.closing.err, m.Next, m.output.queued != 0
@@ -268,7 +269,7 @@ func (m *Machine) advance() {
 	}
 	if m.accepted() {
 		if err := m.watchdog.Overdue(&m.Alarm, m.traffic); err != nil {
-			m.conclude(err)
+			m.conclude(m.unlessReported(err))
 		}
 	}
 	if m.phase == control.Closing && m.woundDown() {
@@ -300,13 +301,12 @@ func (m *Machine) broken() error {
 	return fmt.Errorf("%s failed %s: %w", doing, m.watchdog.Position(m.traffic), err)
 }
 
-// cancel spares a server's line whose final figures have gone: its test succeeded.
-func (m *Machine) cancel(err error) {
+// unlessReported spares a server's line whose final figures have gone: its test succeeded.
+func (m *Machine) unlessReported(err error) error {
 	if m.role == measure.Server && m.output.reported {
-		err = nil
+		return nil
 	}
-	m.conclude(err)
-	m.closing.lingers = false
+	return err
 }
 
 // peerFailed takes the peer's ERROR.
