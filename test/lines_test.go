@@ -109,6 +109,7 @@ func TestARefusedClientsFiguresAreIgnored(t *testing.T) {
 		_, _ = attempt(t.Context(), t, speedtest.Config{}, wrapped(dialer, func(c net.Conn) transport.Line {
 			return restating(c, func(_ *frame.Header, s *extension.Status) { s.Sending = &measure.Sending{Packets: 1} })
 		}))
+		time.Sleep(time.Second)
 	})
 }
 

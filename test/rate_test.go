@@ -28,6 +28,13 @@ func TestEveryByteOfATransferIsCountedThroughADeepBuffer(t *testing.T) {
 	})
 }
 
+func TestTimeBehindTheWarmupIsNotCharged(t *testing.T) {
+	eachWay(t, func(t *testing.T, direction speedtest.Direction) {
+		dialer := serveStreams(t, new(speedtest.Server), symmetric(netsim.Link{Delay: 10 * ms, Rate: 10 * mbit, SendBuffer: 4 << 20}))
+		near(t, "rate", only(succeed(t, speedtest.Config{Direction: direction, Warmup: time.Second, Duration: 2 * time.Second}, dialer)).Rate, 10*mbit, 0.005)
+	})
+}
+
 func TestRateIsWhatAProxyForwardsNotWhatItTakes(t *testing.T) {
 	for _, direction := range []speedtest.Direction{speedtest.Upload, speedtest.Download, speedtest.Bidirectional} {
 		virtual(t, string(direction), func(t *testing.T) {

@@ -30,7 +30,7 @@ func TestTestsThatOverlapAreToldSo(t *testing.T) {
 		clients.Wait()
 
 		clients.Go(func() { succeed(t, config, dialer) })
-		ctx, cancel := context.WithTimeout(t.Context(), 1500*ms)
+		ctx, cancel := context.WithTimeout(t.Context(), 700*ms)
 		defer cancel()
 		if res, _ := attempt(ctx, t, config, dialer); !hasFinding(res, speedtest.FindingOtherTests) {
 			t.Errorf("cut short beside another test: %v", res.Findings)
