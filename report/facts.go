@@ -52,7 +52,7 @@ func headlines(res *speedtest.Result) []headline {
 		switch added := res.Latency.Added; {
 		case added != nil && idle != nil && loaded != nil:
 			line.Figure = signed(formatTime(*added))
-			line.Note = "under " + describeLoad(res) + ": median " + formatTime(loaded.P50) + ", from " + formatTime(idle.P50) + " idle"
+			line.Note = "under load: median " + formatTime(loaded.P50) + ", from " + formatTime(idle.P50) + " idle" + describeLoad(res)
 		case loaded != nil:
 			line.Figure, line.Note = formatTime(loaded.P50), "median under load"
 		case idle != nil:
@@ -79,9 +79,9 @@ func describeLoad(res *speedtest.Result) string {
 		}
 	}
 	if names == nil {
-		return "load"
+		return ""
 	}
-	return "load (first hop " + strings.Join(slices.Compact(names), " and ") + ")"
+	return ", with " + strings.Join(slices.Compact(names), " and ") + " on the first hop"
 }
 
 // frameNoun is what a test's frames are called. On a stream, a frame is no packet.
