@@ -28,6 +28,9 @@ const maxPrivateSockets = 16
 // errAbandoned ends the lines of a test that cannot begin, or go on.
 var errAbandoned = measure.Stopped.Errorf("another line of the test failed")
 
+// errLeft ends those that are still running when a callback panics.
+var errLeft = measure.Stopped.Errorf("the client left the test")
+
 // A workload is one kind of traffic in a client's test. Its methods are called from
 // the goroutine that runs the test, so they may call the caller's callbacks. What
 // they leave running must use [runner.running], and end with their context.
@@ -72,7 +75,7 @@ func (r *runner) run(ctx context.Context, workloads ...workload) (err error) {
 	}
 	ctx, r.abandon = context.WithCancelCause(ctx)
 	defer r.running.Wait()
-	defer r.abandon(errAbandoned)
+	defer r.abandon(errLeft)
 	for _, w := range workloads {
 		if err := w.open(ctx); err != nil {
 			return publicError(err)

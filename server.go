@@ -62,7 +62,7 @@ type Server struct {
 	// refused or not.
 	OnResult func(*Request, *Result)
 	// OnTest, if set, gets one result for all the lines of a test that were admitted,
-	// after the last one's OnResult.
+	// after the last one's OnResult. That of a [Ping] has no Upload or Download.
 	OnTest func(*Result)
 	// OnInterval, if set, gets each line's traffic every Interval, which defaults
 	// to 1 s: what arrived of the upload, and what was sent of the download.
@@ -205,7 +205,8 @@ func (s *Server) newMux() *line.Mux {
 }
 
 // ServeLine serves one line, whoever dialled it, and closes it. It always returns
-// a Result, which covers that line alone.
+// a Result, which covers that line alone. The line's Close must end a blocked Read and
+// Write, or they outlive the call.
 func (s *Server) ServeLine(ctx context.Context, conn transport.Line) (*Result, error) {
 	return s.ServeLineFrom(ctx, conn, "")
 }

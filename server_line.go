@@ -143,7 +143,7 @@ func (l *serverLine) admit(ctx context.Context, agreement *control.Agreement, re
 	if s.Admit != nil {
 		switch panicked := s.guard("Admit", func() { err = s.Admit(ctx, request) }); {
 		case panicked != nil:
-			return panicked
+			return &measure.Failure{Code: measure.Refused, Err: panicked}
 		case errors.Is(err, ErrBusy):
 			return &measure.Failure{Code: measure.Busy, Err: err}
 		case err != nil:

@@ -252,7 +252,7 @@ func TestAStreamsSummaryGivesItsCausesOnce(t *testing.T) {
 	if err := Summary(&b, res); err != nil {
 		t.Fatal(err)
 	}
-	for _, want := range []string{"BBR and CUBIC on the first hop", "in 1,000 frames", "11 retransmits (0.125% of 8,800 segments)", "1.25 cores for both ends"} {
+	for _, want := range []string{"idle, with BBR and\n          CUBIC on the first hop", "in 1,000 frames", "11 retransmits (0.125% of 8,800 segments)", "1.25 cores for both ends"} {
 		if !strings.Contains(b.String(), want) || strings.Contains(b.String(), "1.26") {
 			t.Errorf("want %q in:\n%s", want, &b)
 		}

@@ -47,7 +47,7 @@ func (c *collected[T]) take() []T {
 func TestOnTestGivesOneResultForAllTheLines(t *testing.T) {
 	eachLine(t, func(t *testing.T, serve serveFunc) {
 		var tests collected[*speedtest.Result]
-		dialer := serve(t, &speedtest.Server{OnTest: tests.add, Limits: speedtest.Limits{MaxDuration: time.Minute}}, shortPath())
+		dialer := serve(t, &speedtest.Server{OnTest: tests.add, Limits: speedtest.Limits{MaxDuration: time.Minute, MaxLines: 4}}, shortPath())
 		for _, plain := range []bool{false, true} {
 			res := succeed(t, speedtest.Config{Duration: time.Second, Rate: mbit, Streams: 3, Plain: plain, Latency: !plain}, dialer)
 			got := tests.take()
@@ -58,9 +58,13 @@ func TestOnTestGivesOneResultForAllTheLines(t *testing.T) {
 			near(t, "the server's rate", got[0].Upload.Rate, 3*mbit, 0.02)
 		}
 		_, _ = attempt(t.Context(), t, speedtest.Config{Duration: time.Hour}, dialer)
+		// With its probes, this test can never fit.
+		if _, err := attempt(t.Context(), t, speedtest.Config{Streams: 4, Latency: true}, dialer); !errors.Is(err, speedtest.ErrRefused) {
+			t.Errorf("five lines: %v", err)
+		}
 		must(speedtest.Ping(t.Context(), speedtest.PingConfig{Duration: ms}, dialer))
 		if got := tests.take(); len(got) != 1 || !got[0].Success || got[0].Upload != nil {
-			t.Errorf("a refusal and a ping gave %+v", got)
+			t.Errorf("refusals and a ping gave %+v", got)
 		}
 	})
 }

@@ -191,7 +191,7 @@ func TestLinesWithNoAddressAreCountedByName(t *testing.T) {
 		busy  bool
 	}{
 		"unnamed": {[2]string{"", ""}, true}, "two names": {[2]string{"a", "b"}, false}, "one name": {[2]string{"a:1", "a:2"}, true},
-		"one host": {[2]string{"192.0.2.1:1", "192.0.2.1"}, true}, "one /64": {[2]string{"[2001:db8::1]:1", "2001:db8::2"}, true},
+		"names with a colon": {[2]string{"user:a", "user:b"}, false}, "one host": {[2]string{"192.0.2.1:1", "192.0.2.1"}, true}, "one /64": {[2]string{"[2001:db8::1]:1", "[2001:db8::2]"}, true},
 	} {
 		virtual(t, name, func(t *testing.T) {
 			server := &speedtest.Server{Limits: speedtest.Limits{MaxLinesPerAddress: 1}}

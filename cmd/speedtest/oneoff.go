@@ -49,3 +49,12 @@ func (o *oneOff) admit(_ context.Context, req *speedtest.Request) error {
 	}
 	return nil
 }
+
+// lineEnded frees the server if a test's probes end with none of its load admitted.
+func (o *oneOff) lineEnded(req *speedtest.Request) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if req.Probe && len(o.streams) == 0 && identify(req) == o.test {
+		o.streams = nil
+	}
+}

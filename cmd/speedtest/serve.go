@@ -147,7 +147,12 @@ func (c *serveCmd) server(con *console, stop func(error)) (*speedtest.Server, er
 		server.Interval, server.OnInterval = c.Interval, log.interval
 	}
 	if c.OneOff {
-		server.Admit = new(oneOff).admit
+		once := new(oneOff)
+		server.Admit = once.admit
+		server.OnResult = func(req *speedtest.Request, res *speedtest.Result) {
+			once.lineEnded(req)
+			log.result(req, res)
+		}
 		server.OnTest = func(res *speedtest.Result) {
 			if res.Success {
 				stop(errServed)

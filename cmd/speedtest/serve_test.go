@@ -160,6 +160,15 @@ func TestOneOffServesAWholeTest(t *testing.T) {
 	}
 }
 
+func TestOneOffOutlastsALatencyTestWhoseLoadIsRefused(t *testing.T) {
+	t.Parallel()
+	server, address := startServer(t, "--one-off", "--max-rate", "2M", "-J")
+	execute(t, words("run --latency -b 5M", address)...).expect(exitFailed, "refused")
+	server.await("another line of the test failed")
+	execute(t, words("run -b 1M -t 0.2", address)...).expect(exitOK)
+	server.wait().expect(exitOK)
+}
+
 // startLongTest returns once data is flowing.
 func startLongTest(t *testing.T, address, duration string) *process {
 	client := start(t, "run", address, "-b", "1M", "-i", "50ms", "-t", duration)

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/speedtest/speedtest/internal/measure"
@@ -27,10 +28,12 @@ func (l *Limits) Caps() measure.Caps {
 	return measure.Caps{Duration: l.MaxDuration, Rate: float64(l.MaxRate), Bytes: l.MaxBytes}
 }
 
+func (l *Limits) linesPerTest() int { return min(l.MaxLines, l.MaxLinesPerAddress) }
+
 // refuse returns why a request could never run here, however idle the server.
 func (l *Limits) refuse(spec *measure.Spec) error {
 	over, rate := measure.Refused.Errorf, stats.Rate(spec.Rate)*stats.Rate(spec.Streams)
-	switch length, maxStreams := spec.Warmup+spec.Duration, min(l.MaxLines, l.MaxLinesPerAddress); {
+	switch length, maxStreams := spec.Warmup+spec.Duration, l.linesPerTest(); {
 	case length > l.MaxDuration:
 		return over("a test of %v is over the server's limit of %v", length, l.MaxDuration)
 	case spec.Streams > maxStreams:
@@ -57,10 +60,10 @@ type Client struct {
 
 // ClientAt returns the Client at an IP address or a name, with or without a port.
 func ClientAt(peer string) Client {
-	if host, _, err := net.SplitHostPort(peer); err == nil {
+	if host, port, err := net.SplitHostPort(peer); err == nil && strings.Trim(port, "0123456789") == "" {
 		peer = host
 	}
-	ip, err := netip.ParseAddr(peer)
+	ip, err := netip.ParseAddr(strings.Trim(peer, "[]"))
 	if err != nil {
 		return Client{Name: peer}
 	}

@@ -185,6 +185,9 @@ func (s *Slot) Admit(spec *measure.Spec, unproven bool) (*Test, error) {
 		t.strangers--
 	}
 	s.spec, s.test = spec, t.tests.join(spec, s.origin())
+	if most := t.Limits.linesPerTest(); s.test.probed && spec.Workload != measure.Probes && spec.Streams >= most {
+		return nil, measure.Refused.Errorf("%d streams and a line for probes are over the server's limit of %d lines", spec.Streams, most)
+	}
 	if err := s.room(); err != nil {
 		return nil, err
 	}

@@ -21,6 +21,7 @@ type Test struct {
 	all     *tests
 	came    map[int]bool // the streams of a plain test
 	lines   int
+	probed  bool
 	turns   int // lines that carry load now
 	outcome Outcome
 	records map[int]measure.Line // by stream, which bounds them
@@ -29,7 +30,7 @@ type Test struct {
 // An Outcome is what the lines of a test have left behind.
 type Outcome struct {
 	Start time.Time
-	// Spec and Lines are those of its load, or of its probes if it had none. ProbesErr
+	// Spec and Lines are those of its load, or of its probes if it asked for none. ProbesErr
 	// is the failure of probes beside a load.
 	Spec      *measure.Spec
 	Lines     []measure.Line
@@ -67,6 +68,7 @@ func (all *tests) join(spec *measure.Spec, client Client) *Test {
 		})
 	}
 	t := all.byKey[key][i]
+	t.probed = t.probed || spec.Workload == measure.Probes
 	if t.lines++; spec.Plain {
 		if t.came[spec.Stream] = true; len(t.came) == spec.Streams {
 			close(t.Full)
@@ -104,10 +106,9 @@ func (all *tests) leave(t *Test, spec *measure.Spec, record *measure.Line) *Outc
 
 func (t *Test) keep(spec *measure.Spec, record *measure.Line) {
 	o := &t.outcome
-	if spec.Workload == measure.Probes {
-		if o.ProbesErr = record.Err; o.Spec != nil {
-			return
-		}
+	if spec.Workload == measure.Probes && (spec.LoadFollows || o.Spec != nil) {
+		o.ProbesErr = record.Err
+		return
 	}
 	o.Spec, t.records[record.Stream] = spec, *record
 }
