@@ -173,11 +173,11 @@ func TestClosingASocketStopsItsServer(t *testing.T) {
 	}
 }
 
-// slowReader makes the receive window the limit.
+// slowReader makes the receive window the limit, even for a sender under the race detector.
 type slowReader struct{ net.Conn }
 
 func (c slowReader) Read(b []byte) (int, error) {
-	time.Sleep(2 * ms)
+	time.Sleep(10 * ms)
 	return c.Conn.Read(b)
 }
 
