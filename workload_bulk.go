@@ -30,7 +30,11 @@ type bulk struct {
 
 func newBulk(r *runner) *bulk {
 	c := r.config
-	return &bulk{r, make([]clientLine, c.Streams), newIntervals(c.Direction, c.Streams, c.Interval, true, c.OnInterval), atomic.Pointer[measure.Spec]{}}
+	b := &bulk{runner: r, lines: make([]clientLine, c.Streams), intervals: newIntervals(c.Direction, c.Streams, c.Interval, true, c.OnInterval)}
+	for stream := range b.lines {
+		b.lines[stream].record.Stream = stream
+	}
+	return b
 }
 
 func (b *bulk) open(ctx context.Context) error {
@@ -42,7 +46,6 @@ func (b *bulk) open(ctx context.Context) error {
 			defer func() { <-places }()
 			env, l := engine.Env{Deadline: b.deadline()}, &b.lines[stream]
 			env.Outbound, env.Inbound = b.intervals.tracks(stream)
-			l.record.Stream = stream
 			if b.runner.open(ctx, l, env, func(conn *line.Line) (measure.Spec, error) { return b.ask(stream, conn.MaxDatagram) }) != nil {
 				b.abandon(errAbandoned)
 			}
@@ -90,7 +93,6 @@ func (b *bulk) report(res *Result, failure error) error {
 	records := make([]measure.Line, len(b.lines))
 	for i := range b.lines {
 		records[i] = b.lines[i].record
-		records[i].Stream = i
 	}
 	res.Settings = b.settings()
 	res.measure(records)

@@ -42,9 +42,9 @@ type Options struct {
 	// Config describes the traffic, with other defaults than a client's: both
 	// directions on 4 streams, in datagrams of at most 1,200 bytes. With neither
 	// Duration nor Bytes, each stream sends 8 MiB each way, or all send 256 MiB under
-	// a bound on rate or latency, or 4 MiB under a Timeout. They stop after 500 ms, or 3 s on a stream socket
-	// that is held as [Check] describes. Verify is always on. So is Incompressible,
-	// unless Duration alone, Plain or Zeros is set.
+	// a bound on rate or latency, or 4 MiB under a Timeout. They stop after 500 ms, or
+	// 3 s on a stream socket that is held as [Check] describes. Verify is always on. So
+	// is Incompressible, unless Duration alone, Plain or Zeros is set.
 	Config speedtest.Config
 	// Bounds are what the result must meet. MaxP99 turns [speedtest.Config.Latency]
 	// on. Without MaxLoss, a datagram line may lose 20% in each direction.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/transport"
@@ -48,7 +49,6 @@ func ServePacket(tb testing.TB, conn net.PacketConn) {
 // socket has only the first, and in [Overhead] the difference decides what a flood
 // loses. The hook is nil if the buffer is not ours to set, or its size is unknown.
 func levelBuffer(conn net.PacketConn) func(context.Context, *speedtest.Request) error {
-	const large = 4 << 20
 	var socket syscall.Conn
 	switch conn := conn.(type) {
 	case *net.UDPConn:
@@ -64,7 +64,7 @@ func levelBuffer(conn net.PacketConn) func(context.Context, *speedtest.Request) 
 		if r.Settings.NoFastPaths {
 			return sock.SetBuffers(socket, 0, usual)
 		}
-		sock.GrowBuffers(socket, large)
+		sock.GrowBuffers(socket, line.UDPSocketBuffer)
 		return nil
 	}
 }

@@ -20,8 +20,8 @@ const (
 	maxStrangers = 4 * maxUnproven
 )
 
-// ErrEvicted is what a line that has had to give way is told.
-var ErrEvicted = measure.Busy.Errorf("the line gave way to a newer one")
+// errEvicted is what a line that has had to give way is told.
+var errEvicted = measure.Busy.Errorf("the line gave way to a newer one")
 
 // A Table holds the slots of a server's lines.
 type Table struct {
@@ -123,7 +123,7 @@ func (s *Slot) waitAndUnlock() {
 	if pool.Len() > room {
 		oldest := pool.Front().Value.(*Slot)
 		oldest.become(gone)
-		defer oldest.evict(ErrEvicted)
+		defer oldest.evict(errEvicted)
 	}
 	t.mu.Unlock()
 }
@@ -159,6 +159,19 @@ func (s *Slot) count(n int) {
 	}
 }
 
+// noteProof stops counting a line as unproven once it no longer is. It must not be running.
+func (s *Slot) noteProof(unproven bool) {
+	if !s.unproven || unproven {
+		return
+	}
+	if s.state == waiting {
+		s.table.unproven.Remove(s.element)
+		s.element = s.table.waiting.PushBack(s)
+	}
+	s.unproven = false
+	s.table.strangers--
+}
+
 // origin drops the part of the address that one client can vary at will.
 func (s *Slot) origin() Client { return Client{lineconn.Origin(s.client.IP).Addr(), s.client.Name} }
 
@@ -177,13 +190,9 @@ func (s *Slot) Admit(spec *measure.Spec, unproven bool) (*Test, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if s.state != waiting {
-		return nil, ErrEvicted
+		return nil, errEvicted
 	}
-	if s.unproven && !unproven {
-		t.unproven.Remove(s.element)
-		s.unproven, s.element = false, t.waiting.PushBack(s)
-		t.strangers--
-	}
+	s.noteProof(unproven)
 	s.spec, s.test = spec, t.tests.join(spec, s.origin())
 	if most := t.Limits.linesPerTest(); s.test.probed && spec.Workload != measure.Probes && spec.Streams >= most {
 		return nil, measure.Refused.Errorf("%d streams and a line for probes are over the server's limit of %d lines", spec.Streams, most)
@@ -239,10 +248,8 @@ func (s *Slot) Refuse(unproven bool) {
 		s.table.mu.Unlock()
 		return
 	}
-	if s.become(gone); s.unproven && !unproven {
-		s.unproven = false
-		s.table.strangers--
-	}
+	s.become(gone)
+	s.noteProof(unproven)
 	s.waitAndUnlock()
 }
 

@@ -9,9 +9,9 @@ import (
 	"github.com/speedtest/speedtest/splice"
 )
 
-// udpSocketBuffer rides out a scheduling delay of some milliseconds at ten gigabits.
+// UDPSocketBuffer rides out a scheduling delay of some milliseconds at ten gigabits.
 // The system's default is a twentieth of it.
-const udpSocketBuffer = 4 << 20
+const UDPSocketBuffer = 4 << 20
 
 // Tuning is what a test asks of its line. A field left zero asks nothing.
 type Tuning struct {
@@ -70,7 +70,7 @@ func (l *Line) Configure(t Tuning) error {
 // growBuffers leaves sizes that a caller has set.
 func growBuffers(socket *udp.Conn) {
 	if !sock.BuffersSet(socket) {
-		sock.GrowBuffers(socket, udpSocketBuffer)
+		sock.GrowBuffers(socket, UDPSocketBuffer)
 	}
 }
 
