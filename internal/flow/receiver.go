@@ -183,8 +183,15 @@ func (r *Receiver) Run(header, b []byte) int {
 	}
 	frames := r.framing.RunLength(header, b, f)
 	for i := 0; i < frames && r.verifies; i++ {
-		f.Sequence, r.offset, r.left, r.wrong = f.Sequence+1, 0, f.Length, false
-		r.verify(b[i*stride+r.header:][:f.Length])
+		f.Sequence++
+		body := b[i*stride+r.header:][:f.Length]
+		// A whole body that matches needs none of the state that verify keeps for pieces.
+		if r.bodies.mismatch(body, r.bodies.number(f), f.poolOffset(r.spec.PayloadSize), 0) < 0 {
+			r.counts.Valid++
+			continue
+		}
+		r.offset, r.left, r.wrong = 0, f.Length, false
+		r.verify(body)
 	}
 	r.left = 0
 	r.sequence.AddRun(frames)
