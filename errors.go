@@ -4,10 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"syscall"
 	"unicode"
 
 	"github.com/speedtest/speedtest/internal/measure"
+	"github.com/speedtest/speedtest/internal/sock"
 )
 
 // The kinds of failure, for [errors.Is].
@@ -102,10 +102,6 @@ type kindError struct{ kind, err error }
 func (e *kindError) Error() string   { return e.err.Error() }
 func (e *kindError) Unwrap() []error { return []error{e.kind, e.err} }
 
-// errWSAConnRefused is Windows's number for a refused connection, which package
-// syscall does not match with ECONNREFUSED.
-const errWSAConnRefused = syscall.Errno(10061)
-
 // publicError gives an error from the engine the types that callers match.
 func publicError(err error) error {
 	if errors.As(err, new(*kindError)) {
@@ -119,7 +115,7 @@ func publicError(err error) error {
 			return &kindError{kind, err}
 		}
 	}
-	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, errWSAConnRefused) {
+	if sock.IsRefused(err) {
 		return &kindError{ErrRefused, err}
 	}
 	return err

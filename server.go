@@ -22,6 +22,7 @@ import (
 	"github.com/speedtest/speedtest/internal/flow"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
+	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/internal/spt1"
 	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/stats"
@@ -326,7 +327,7 @@ func (s *Server) retrier() func(error) bool {
 	var last time.Time
 	return func(err error) bool {
 		var temporary interface{ Temporary() bool }
-		passing := errors.As(err, &temporary) && temporary.Temporary() || passes(err)
+		passing := errors.As(err, &temporary) && temporary.Temporary() || sock.IsNoRoom(err) || pending(err)
 		if !passing || errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, net.ErrClosed) {
 			return false
 		}
@@ -343,14 +344,8 @@ func (s *Server) retrier() func(error) bool {
 	}
 }
 
-// passes reports whether err is one that does not call itself temporary, and is:
-// a lack of memory, or what Linux's accept hands on from the new connection.
-func passes(err error) bool {
-	switch errno, _ := errors.AsType[syscall.Errno](err); errno {
-	case syscall.ENOBUFS, syscall.ENOMEM, syscall.EPROTO, syscall.ENETDOWN, syscall.ENETUNREACH, syscall.EHOSTDOWN, syscall.EHOSTUNREACH:
-		return true
-	}
-	return false
-}
+// pending reports whether err is what Linux's accept hands on from the new connection.
+// EINVAL is the listener's own.
+func pending(err error) bool { return sock.IsUnreachable(err) && !errors.Is(err, syscall.EINVAL) }
 
 func closeOnce(c io.Closer) func() { return sync.OnceFunc(func() { _ = c.Close() }) }

@@ -1,0 +1,7 @@
+//go:build !windows
+
+package sock
+
+import "syscall"
+
+var platformUnreachable, platformRefused, platformRefusedUDP, platformTooLarge, platformNoRoom []syscall.Errno
