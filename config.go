@@ -82,7 +82,8 @@ type Config struct {
 	// PayloadSize is the number of bytes in a frame after its 48-byte header: up
 	// to 16 MiB, or 64,952 in UDP mode. It defaults to 128 KiB, or in UDP mode to
 	// 1,152, which makes a datagram of 1,200 bytes. The default shrinks if need be
-	// to suit a low rate or the line's datagram limit.
+	// to suit a low rate or the line's datagram limit, and a timed test in TCP mode
+	// begins with shorter frames, and keeps to them on a slow path.
 	PayloadSize int
 	// Verify checks every byte that arrives. Any damage fails the run.
 	Verify bool
@@ -144,16 +145,16 @@ func (c Config) Validate() error {
 type PingConfig struct {
 	// Interval is the time between probes. It defaults to 1 s.
 	Interval time.Duration
-	// Duration bounds the sending. Zero means until the context ends, or the
-	// server's limit on a test's length.
+	// Duration bounds the sending. Zero means until the context ends.
 	Duration time.Duration
 	// Length is the size of each probe and its reply, from 92 to 9,000 bytes.
 	// It defaults to the least.
 	Length int
-	// DSCP, Key and ConnectTimeout are as in [Config].
+	// DSCP, Key, ConnectTimeout and NoFastPaths are as in [Config].
 	DSCP           int
 	Key            []byte
 	ConnectTimeout time.Duration
+	NoFastPaths    bool
 	// OnProbe is called with what became of each probe, from the goroutine that
 	// called [Ping].
 	OnProbe func(stats.Probe)

@@ -108,6 +108,7 @@ func (c *Config) spec(maxDatagram int) (measure.Spec, error) {
 	}
 	if spec.PayloadSize == 0 {
 		spec.PayloadSize = max(payloadFor(rate, min(usual, most)), 1)
+		spec.ShortFrames = !spec.Lossy && c.Bytes == 0
 	}
 	if spec.PayloadSize > most {
 		return spec, badField("PayloadSize", "%d is too large: this line's datagrams carry at most %d bytes after the %d-byte header",

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest/frame"
-	"github.com/speedtest/speedtest/internal/flow"
+	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/stats"
 )
@@ -38,6 +38,10 @@ const (
 	FindingProbesHeld     = "probes_held"
 	FindingQueueNotFilled = "queue_not_filled"
 	FindingPlainPeer      = "plain_peer"
+	FindingOutage         = "outage"
+	FindingLoadPaused     = "load_paused"
+	FindingClientMoved    = "client_moved"
+	FindingNotIdle        = "not_idle"
 )
 
 // The evidence that a finding needs.
@@ -53,6 +57,10 @@ const (
 	overloadLoss = 0.05
 	// longStall is beyond the waits that a busy scheduler or a CPU quota imposes.
 	longStall = 250 * time.Millisecond
+	// An outage is a stall of minOutage or more, which is beyond TCP's first timeout, and
+	// outageGaps times the mean time between frames.
+	minOutage  = 500 * time.Millisecond
+	outageGaps = 10
 	// othersShare is the part of a test's traffic from which others' could move its rate.
 	othersShare = 0.01
 	// localHop is a round trip below which a first hop may not have left the site.
@@ -68,6 +76,7 @@ func (r *Result) explain(records []measure.Line) {
 	flatOut := r.Settings.Rate == 0
 	for direction, flow := range r.Flows {
 		f := flowEvidence{r, flow, records, direction}
+		f.outage()
 		f.drops()
 		f.size()
 		f.windows()
@@ -93,6 +102,18 @@ func (r *Result) explain(records []measure.Line) {
 		r.explainCPU(&client, &server)
 	}
 	r.explainOthers(server.otherTraffic, len(records))
+	r.explainMoves()
+}
+
+func (r *Result) explainMoves() {
+	moves := 0
+	for _, stream := range r.Streams {
+		moves = max(moves, stream.Moves)
+	}
+	if moves > 0 {
+		r.addFinding(FindingClientMoved, "", "The client's port or address changed %s, as behind a NAT, and the server followed it. "+
+			"What was sent to the old one meanwhile may be lost.", map[bool]string{true: "once", false: fmt.Sprint(moves, " times")}[moves == 1])
+	}
 }
 
 // endEvidence is the worst that the lines of a test saw at one end.
@@ -189,6 +210,33 @@ func (f *flowEvidence) add(code, format string, args ...any) {
 	f.result.addFinding(code, f.direction, format, args...)
 }
 
+func (f *flowEvidence) outage() {
+	stall, frames := f.flow.LongestStall, max(f.flow.Sender.Packets, f.flow.Receiver.Packets, 1)
+	if stall != nil && stall.Length >= max(minOutage, outageGaps*(f.flow.Elapsed-stall.Length)/time.Duration(frames)) {
+		f.add(FindingOutage, "Nothing arrived for %.1f s, from %.1f s into the test.%s", stall.Length.Seconds(), stall.Start.Seconds(), f.troubles())
+	}
+	if paused := f.flow.Sender.Paused; paused >= longStall {
+		f.add(FindingLoadPaused, "The sender heard nothing from the other end, and sent only a trickle for %.1f s. "+
+			"What it held back lowers the rate, and is not counted as lost.", paused.Seconds())
+	}
+}
+
+// troubles quotes the errors that either end's lines outlasted.
+func (f *flowEvidence) troubles() (text string) {
+	var atClient, atServer string
+	for i := range f.records {
+		client, server := f.records[i].Ends()
+		atClient, atServer = cmp.Or(atClient, client.Trouble), cmp.Or(atServer, server.Trouble)
+	}
+	if atClient != "" {
+		text = fmt.Sprintf(" The client had the error %q.", atClient)
+	}
+	if atServer != "" {
+		text += fmt.Sprintf(" The server had the error %q.", atServer)
+	}
+	return text
+}
+
 func (f *flowEvidence) drops() {
 	if r := &f.flow.Receiver; r.Lost > 0 && r.LocalDrops != nil && *r.LocalDrops > 0 {
 		f.add(FindingLocalDrops, "The receiver's own socket overflowed %d times, so some or all of the %d lost datagrams are not the path's doing. "+
@@ -215,13 +263,13 @@ func (f *flowEvidence) size() {
 		if leg.Received != nil {
 			lower(leg.Received.MaxDatagram)
 		}
-		refused = refused || errors.As(f.records[i].Err, new(*flow.SizeError)) && leg.Sent != nil
+		refused = refused || errors.As(f.records[i].Err, new(*line.SizeError)) && leg.Sent != nil
 	}
 	switch {
-	case size > limit:
+	case size > limit && f.flow.Receiver.Bytes > 0: // so packets of that size were seen to pass
 		f.add(FindingOverMTU, "Datagrams of %d bytes exceed the %d that the path carries in one packet, and losing any fragment loses one. "+
 			"A payload of %d fits.", size, limit, limit-frame.HeaderSize)
-	case refused || f.result.likelyTooLarge(f.flow):
+	case size > limit || refused || f.result.likelyTooLarge(f.flow):
 		f.add(FindingOverMTU, "Small frames crossed the path and datagrams of %d bytes did not, so they are likely over its MTU.", size)
 	}
 }
@@ -253,7 +301,7 @@ func (f *flowEvidence) shortfall() bool {
 	sender, streams := &f.flow.Sender, int64(len(f.records))
 	target := f.result.Settings.Rate * Rate(streams)
 	// A few frames do not divide evenly among streams, and one late write skews them.
-	if sender.Packets < 100*streams && sender.Forgiven == 0 || sender.Rate == 0 || sender.Rate >= shortShare*target {
+	if sender.Packets < 100*streams && sender.Forgiven == 0 || sender.Rate == 0 || sender.Rate >= shortShare*target || sender.Paused >= longStall {
 		return false
 	}
 	f.add(FindingSenderShort, "The sender offered %v, short of its target of %v: the line held it back, or it lacked CPU.", sender.Rate, target)

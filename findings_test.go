@@ -117,7 +117,9 @@ func TestALoadThatFillsNoQueueIsNamed(t *testing.T) {
 		"BBR": {"bbr", 1, 0, FindingQueueNotFilled}, "CUBIC": {"cubic", 1, 0, ""}, "BBR as far as a forwarder": {"bbr", 2, 0, ""}, "paced": {"bbr", 1, 1e6, ""},
 	} {
 		u, records := newUpload()
-		u.Upload.Path, u.Latency = &stats.Path{Congestion: c.congestion}, &Latency{Added: new(2 * time.Millisecond)}
+		u.Upload.Path, u.Latency = &stats.Path{Congestion: c.congestion}, &Latency{
+			Idle: &stats.Latency{RTT: new(stats.Distribution)}, Loaded: &stats.Latency{RTT: new(stats.Distribution)}, Added: new(2 * time.Millisecond),
+		}
 		u.client.Ports, u.server.Ports, u.Settings.Rate = 1, c.ports, c.rate
 		new(latency).explain(u.Result, &records[0])
 		expectFindings(t, name, u.Result, c.code, "")

@@ -86,6 +86,9 @@ type Flow struct {
 
 	Sender   stats.Sent     `json:"sender,omitzero"`
 	Receiver stats.Received `json:"receiver,omitzero"`
+	// LongestStall is the longest time in which no stream got any payload. Only totals
+	// have it, and not those of an upload to a plain server.
+	LongestStall *stats.Stall `json:"longest_stall,omitempty"`
 	// Path is the sender's transport's view of the first hop. For several
 	// streams, counts and times are sums, and RTT is the mean.
 	Path *stats.Path `json:"first_hop,omitempty"`
@@ -121,9 +124,11 @@ type Stream struct {
 	Dial       *time.Duration `json:"dial_us,omitempty"`
 	FirstReply *time.Duration `json:"first_reply_us,omitempty"`
 	// RTT is the shortest round trip of the handshake.
-	RTT      *time.Duration `json:"handshake_rtt_us,omitempty"`
-	Upload   *Flow          `json:"upload,omitempty"`
-	Download *Flow          `json:"download,omitempty"`
+	RTT *time.Duration `json:"handshake_rtt_us,omitempty"`
+	// Moves counts the times that the server followed the client to a new port or address.
+	Moves    int   `json:"moves,omitzero"`
+	Upload   *Flow `json:"upload,omitempty"`
+	Download *Flow `json:"download,omitempty"`
 }
 
 // Latency compares the path at rest with the path under the test's load.

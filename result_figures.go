@@ -24,8 +24,12 @@ func (r *Result) measure(records []measure.Line) {
 		return upload, download
 	}
 	r.Upload, r.Download = flows(records...)
+	for direction, flow := range r.Flows {
+		flow.LongestStall = longestStall(direction.set(), records)
+	}
 	for _, record := range records {
-		stream := Stream{ID: record.Stream, Dial: record.Dial, FirstReply: record.FirstReply}
+		client, server := record.Ends()
+		stream := Stream{ID: record.Stream, Dial: record.Dial, FirstReply: record.FirstReply, Moves: int(min(server.Moves, math.MaxInt32))}
 		if spec := record.Spec; spec != nil {
 			stream.Upload, stream.Download = flows(record)
 			r.TestID, r.PlainPeer = cmp.Or(r.TestID, testIDText(spec)), r.PlainPeer || spec.Plain
@@ -34,10 +38,18 @@ func (r *Result) measure(records []measure.Line) {
 			}
 		}
 		r.Streams = append(r.Streams, stream)
-		client, server := record.Ends()
 		r.ClientCPU, r.ServerCPU = mostCores(r.ClientCPU, client.CPU), mostCores(r.ServerCPU, server.CPU)
 		r.OneProcess = r.OneProcess || client.Process != 0 && client.Process == server.Process
 	}
+}
+
+func longestStall(direction measure.Direction, records []measure.Line) (longest *stats.Stall) {
+	for i := range records {
+		if got := records[i].Leg(direction).Received; got != nil && got.Stall.Length > cmp.Or(longest, new(stats.Stall)).Length {
+			longest = new(got.Stall)
+		}
+	}
+	return longest
 }
 
 func testIDText(spec *measure.Spec) string {
@@ -141,7 +153,7 @@ func addSent(total *stats.Sent, s *measure.Sending, source stats.Source) {
 	total.Bytes += s.Bytes
 	total.Packets += s.Packets
 	total.LocalDrops += s.LocalDrops
-	total.Forgiven = max(total.Forgiven, s.Forgiven)
+	total.Forgiven, total.Paused = max(total.Forgiven, s.Forgiven), max(total.Paused, s.Paused)
 }
 
 // addReceived adds a stream's counters. At a server the streams share a socket,

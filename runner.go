@@ -57,12 +57,16 @@ type runner struct {
 }
 
 func newRunner(c *Client) *runner {
-	var id [8]byte
-	rand.Read(id[:])
 	return &runner{
 		config: &c.config, dialer: c.dialer, peer: lineconn.DialerOf(c.dialer).Name,
-		testID: binary.BigEndian.Uint64(id[:]) | 1, group: flow.NewGroup(),
+		testID: newTestID(), group: flow.NewGroup(),
 	}
+}
+
+func newTestID() uint64 {
+	var id [8]byte
+	rand.Read(id[:])
+	return binary.BigEndian.Uint64(id[:]) | 1
 }
 
 // run opens the workloads in order, starts them together, and finishes them in reverse,

@@ -198,6 +198,9 @@ func (s *Server) newMux() *line.Mux {
 				if l.enter(context.Background()) != nil {
 					return false
 				}
+				if machine.CanFollow() {
+					conn.Follow(line.Follower{Challenge: machine.MoveChallenge, Answer: machine.MoveAnswer, Held: l.Held, Moved: l.moved})
+				}
 				go l.serve() //nolint:errcheck // the callback and the log get it
 				return true
 			}}

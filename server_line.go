@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"time"
 
 	"github.com/speedtest/speedtest/internal/admit"
@@ -73,6 +74,13 @@ func (l *serverLine) leave() {
 	l.detach()
 	l.cancel(nil)
 	l.server.removeLine()
+}
+
+// moved takes the limits along when the line follows its client.
+func (l *serverLine) moved(to net.Addr) {
+	if err := l.slot.Move(admit.ClientAt(to.String())); err != nil {
+		l.Fail(err)
+	}
 }
 
 // serve takes the line from its handshake to its result.
@@ -166,7 +174,7 @@ func (l *serverLine) run(request *Request) (record measure.Line, reports *interv
 	s := l.server
 	env := engine.Env{
 		Group: l.test.Group, Shared: &s.shared, Caps: s.table.Limits.Caps(),
-		OnData: l.slot.Claim, OnFinal: l.slot.Finish,
+		OnData: l.slot.Claim, OnFinal: l.slot.Finish, OnSilence: l.slot.SetSilent,
 	}
 	ended := make(chan struct{})
 	run := func() {

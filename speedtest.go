@@ -73,9 +73,10 @@ func (c *Client) Run(ctx context.Context) (*Result, error) {
 	return res, err
 }
 
-// Ping measures latency and loss on one line to a [Server], with no load. The
-// line may be of any kind. After an error, such as that of a context that ended,
-// the figures are those so far.
+// Ping measures latency and loss to a [Server], with no load, on a line of any kind.
+// Once a probe has been answered, an outage is counted as loss, and a line that fails
+// is dialled again. After an error, such as that of a context that ended, the figures
+// are those so far.
 func Ping(ctx context.Context, config PingConfig, dialer transport.Dialer) (stats.Latency, error) {
 	if err := cmp.Or(
 		inRange("Interval", config.Interval, time.Microsecond, maxTime),
@@ -84,14 +85,14 @@ func Ping(ctx context.Context, config PingConfig, dialer transport.Dialer) (stat
 	); err != nil {
 		return stats.Latency{}, err
 	}
-	client, err := NewClient(Config{Latency: true, DSCP: config.DSCP, Key: config.Key, ConnectTimeout: config.ConnectTimeout}, dialer)
+	client, err := NewClient(Config{Latency: true, DSCP: config.DSCP, Key: config.Key, ConnectTimeout: config.ConnectTimeout, NoFastPaths: config.NoFastPaths}, dialer)
 	if err != nil {
 		return stats.Latency{}, err
 	}
 	r := newRunner(client)
-	probes := &ping{probeLine{runner: r}, config}
+	probes := &ping{runner: r, PingConfig: config}
 	err = r.run(ctx, probes)
-	return probes.result(), err
+	return probes.summary, err
 }
 
 // Serve answers tests on ln with a zero [Server], until ln is closed.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/speedtest/speedtest/internal/measure"
@@ -23,11 +24,16 @@ const (
 	replyPatience = time.Minute
 	// bloatedQueue is added delay that people notice in calls and games.
 	bloatedQueue = 30 * time.Millisecond
+	// busyShareOfIdle is the part of a test's rate from which others' traffic could keep a queue.
+	busyShareOfIdle = 0.5
 )
 
 // latency is the workload that probes a path while it is idle, and then beside a load.
 type latency struct {
 	probeLine
+	probers [measure.Rounds]*probe.Prober
+	// alive ends when the line does, with its failure as the cause.
+	alive     context.Context
 	loadEnded chan struct{}
 	// loaded gets the outcome of the round under load.
 	loaded    chan error
@@ -51,12 +57,23 @@ func newLatency(r *runner) *latency {
 // open also runs the idle round. A straggler does not hold the load up, and is still
 // counted when it comes.
 func (l *latency) open(ctx context.Context) error {
-	if err := l.probeLine.open(ctx, spt1.MinProbeSize, measure.Options{Duration: l.config.Duration, LoadFollows: true},
-		probe.Config{Interval: probeInterval, Duration: idleTime},
-		probe.Config{Interval: probeInterval, Duration: l.config.Duration, OnProbe: l.record},
-	); err != nil {
+	var open atomic.Bool
+	if err := l.probeLine.open(ctx, spt1.MinProbeSize, measure.Options{Duration: l.config.Duration, LoadFollows: true}, func(round int, reply probe.Reply) {
+		if open.Load() {
+			l.probers[round].Receive(reply)
+		}
+	}); err != nil {
 		return onLatencyLine(err)
 	}
+	l.probers[measure.Idle] = probe.New(probe.Config{Interval: probeInterval, Duration: idleTime, Precise: l.hasSocket})
+	l.probers[measure.Loaded] = probe.New(probe.Config{Interval: probeInterval, Duration: l.config.Duration, Precise: l.hasSocket, OnProbe: l.record})
+	open.Store(true)
+	alive, ended := context.WithCancelCause(context.WithoutCancel(ctx))
+	l.alive = alive
+	l.running.Go(func() {
+		<-l.line.ended
+		ended(l.line.record.Err)
+	})
 	l.probers[measure.Idle].Hurry()
 	err := l.probe(measure.Idle)
 	if err == nil && l.summary(measure.Idle).Received == 0 {
@@ -66,6 +83,22 @@ func (l *latency) open(ctx context.Context) error {
 		return onLatencyLine(l.close(err))
 	}
 	return nil
+}
+
+func (l *latency) probe(round int) error { return l.probers[round].Run(l.alive, l.sender(round)) }
+
+func (l *latency) close(failure error) error {
+	err := l.probeLine.close(failure)
+	idle, loaded := l.account(measure.Idle), l.account(measure.Loaded)
+	l.probers[measure.Idle].Settle(probe.Account{Received: idle.Received, Final: idle.Final})
+	l.probers[measure.Loaded].Settle(loaded)
+	return err
+}
+
+func (l *latency) summary(round int) stats.Latency {
+	summary := l.probers[round].Summary()
+	summary.OverStream = !l.lossy
+	return summary
 }
 
 func onLatencyLine(err error) error {
@@ -163,6 +196,9 @@ func (l *latency) explain(res *Result, stream *measure.Line) {
 	if res.Latency.Added == nil {
 		return
 	}
+	if !l.wasIdle(res, stream) {
+		return
+	}
 	const rose, onStream = "The median round trip rose by %v under load", "The probes were on a stream line, where loss and outages also show as delay."
 	switch added := res.Latency.Added.Round(time.Millisecond); {
 	case added < bloatedQueue:
@@ -179,4 +215,24 @@ func (l *latency) explain(res *Result, stream *measure.Line) {
 	default:
 		res.addFinding(FindingProbesHeld, "", rose+", but the late replies came in bunches. "+onStream+" UDP mode tells them from a queue.", added)
 	}
+}
+
+// wasIdle adds a finding if the idle probes may have met a queue. It reports false, and
+// withdraws the added delay, if they did. Jitter also lifts the median above the least, and
+// shows in the change from probe to probe.
+func (l *latency) wasIdle(res *Result, stream *measure.Line) bool {
+	idle, least := res.Latency.Idle, min(res.Latency.Idle.RTT.Min, res.Latency.Loaded.RTT.Min)
+	if stream.Spec != nil {
+		least = min(least, stream.Spec.RTT)
+	}
+	if queued := idle.RTT.P50 - least; queued >= bloatedQueue && (idle.IPDV == nil || queued >= 4*idle.IPDV.P50) {
+		res.addFinding(FindingNotIdle, "", "Before the load the median round trip was %v, on a path that can take %v. So the path was not idle, "+
+			"and the delay that the load adds is unknown.", idle.RTT.P50.Round(time.Millisecond), least.Round(10*time.Microsecond))
+		res.Latency.Added = nil
+		return false
+	}
+	if others, own := stats.RateOf(stream.Peer.OtherBefore, idleTime), cmp.Or(res.Download, res.Upload).Rate; own > 0 && others >= busyShareOfIdle*own {
+		res.addFinding(FindingNotIdle, "", "Other tests moved about %v at the server before the load. If they share a link with this one, the path was not idle.", others)
+	}
+	return true
 }

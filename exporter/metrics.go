@@ -55,6 +55,9 @@ func (m metrics) flow(labels prometheus.Labels, flow *speedtest.Flow, settings s
 	if got.Source != "" {
 		m.gauge("speedtest_received_bytes", "Payload that arrived.", float64(got.Bytes), labels)
 	}
+	if stall := flow.LongestStall; stall != nil {
+		m.gauge("speedtest_longest_stall_seconds", "Longest time in which no payload arrived.", stall.Length.Seconds(), labels)
+	}
 	if flow.Path != nil {
 		m.gauge("speedtest_retransmits", "Segments or packets sent again on the first hop.", float64(flow.Path.Retransmits), labels)
 	}

@@ -51,14 +51,15 @@ const (
 	Progress
 	Probe
 	Echo
+	Move
 )
 
 func (t Type) String() string {
 	names := [...]string{
 		"HELLO", "ACK", "DATA", "END", "REPORT", "ERROR",
-		"CHALLENGE", "ANSWER", "START", "PROGRESS", "PROBE", "ECHO",
+		"CHALLENGE", "ANSWER", "START", "PROGRESS", "PROBE", "ECHO", "MOVE",
 	}
-	if t < Hello || t > Echo {
+	if t < Hello || t > Move {
 		return fmt.Sprintf("type %d", uint8(t))
 	}
 	return names[t-Hello]
@@ -141,7 +142,7 @@ func (h *Header) Decode(b []byte) error {
 func (h *Header) checkControl() error {
 	var allowed bool
 	switch {
-	case h.Type < Hello || h.Type > Echo || h.Type > Error && h.Flags&Extended == 0:
+	case h.Type < Hello || h.Type > Move || h.Type > Error && h.Flags&Extended == 0:
 		return fmt.Errorf("%w: unknown %v", ErrMalformed, h.Type)
 	case h.Type == Data:
 	case h.Type == Hello:

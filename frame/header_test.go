@@ -47,9 +47,9 @@ func TestBodyLengths(t *testing.T) {
 		{[]Type{Data}, Extended, 1, 16 << 20},
 		{[]Type{Report}, 0, 72, 72},
 		{[]Type{Ack, End, Error}, 0, 0, 0},
-		{[]Type{Ack, End, Report, Error, Challenge, Answer, Start, Progress, Probe, Echo}, Extended, 0, control},
-		{[]Type{0, Challenge, Answer, Start, Progress, Probe, Echo, 13}, 0, 1, 0},
-		{[]Type{0, 13, 255}, Extended, 1, 0},
+		{[]Type{Ack, End, Report, Error, Challenge, Answer, Start, Progress, Probe, Echo, Move}, Extended, 0, control},
+		{[]Type{0, Challenge, Answer, Start, Progress, Probe, Echo, Move, 14}, 0, 1, 0},
+		{[]Type{0, 14, 255}, Extended, 1, 0},
 	} {
 		for _, typ := range c.types {
 			for _, length := range []uint32{0, 1, 31, 32, 33, 71, 72, 73, control, control + 1, 16 << 20, 16<<20 + 1, 1 << 31, math.MaxUint32} {
@@ -88,7 +88,7 @@ func checkBody[T HelloBody | ReportBody](t *testing.T, body T, size int, want st
 }
 
 func TestTypeNames(t *testing.T) {
-	for typ, want := range map[Type]string{0: "type 0", 1: "HELLO", 6: "ERROR", 7: "CHALLENGE", 12: "ECHO", 13: "type 13"} {
+	for typ, want := range map[Type]string{0: "type 0", 1: "HELLO", 6: "ERROR", 7: "CHALLENGE", 12: "ECHO", 13: "MOVE", 14: "type 14"} {
 		if typ.String() != want {
 			t.Errorf("type %d is %q, want %q", uint8(typ), typ, want)
 		}
@@ -96,7 +96,7 @@ func TestTypeNames(t *testing.T) {
 }
 
 func FuzzDecode(f *testing.F) {
-	for typ := Hello; typ <= Echo; typ++ {
+	for typ := Hello; typ <= Move; typ++ {
 		for _, size := range []int{0, HelloSize, ReportSize} {
 			f.Add(Header{Type: typ}.Frame(make([]byte, size)))
 			f.Add(Header{Type: typ, Flags: Extended}.Frame(make([]byte, size)))

@@ -33,20 +33,17 @@ const (
 	closeGrace = 250 * time.Millisecond
 )
 
-// Ping measures latency and loss to an irtt server, over one datagram line from
-// dialer. It returns the figures so far beside any error, which is ctx's cause
+// Ping measures latency and loss to an irtt server, over a datagram line from
+// dialer. If the server stops answering, it opens a new session on another. It returns the figures so far beside any error, which is ctx's cause
 // if that ended the run. A server's restrictions fail it with a
 // [*RestrictedError], unless [Config.Loose] is set.
-func Ping(ctx context.Context, config Config, dialer transport.Dialer) (summary stats.Latency, err error) {
-	c := &client{Config: config, dialer: dialer}
-	defer func() {
-		c.close()
-		summary.Stray += c.strays.Load()
-	}()
-	if err := c.open(ctx, flagOpen); err != nil {
-		return summary, err
+func Ping(ctx context.Context, config Config, dialer transport.Dialer) (stats.Latency, error) {
+	first := &client{Config: config, dialer: dialer}
+	if err := first.open(ctx, flagOpen); err != nil {
+		first.close()
+		return stats.Latency{Stray: first.strays.Load()}, err
 	}
-	return c.run(ctx)
+	return first.run(ctx)
 }
 
 // Check asks the server whether it would run the test, and sends no probe. It
@@ -66,7 +63,6 @@ type client struct {
 	readErr    error         // set before readerDone is closed
 	readerDone chan struct{} // closed when the line has failed
 	answers    chan answer   // holds the first answer to an open
-	troubles   chan error    // holds the first transient error
 	echoes     atomic.Pointer[echoReader]
 	strays     atomic.Int64
 
@@ -131,10 +127,10 @@ func (c *client) open(ctx context.Context, kind flags) error {
 
 // dial opens the line and starts its reader.
 func (c *client) dial(ctx context.Context) (err error) {
-	if c.line, err = dialLine(ctx, c.dialer); err != nil {
+	if c.line, err = dialLine(ctx, c.dialer, !c.NoFastPaths); err != nil {
 		return err
 	}
-	c.readerDone, c.answers, c.troubles = make(chan struct{}), make(chan answer, 1), make(chan error, 1)
+	c.readerDone, c.answers = make(chan struct{}), make(chan answer, 1)
 	c.line.Go(c.read)
 	return nil
 }
@@ -156,8 +152,6 @@ func (c *client) exchangeOpen(ctx context.Context, kind flags) (answer, error) {
 			sent = inBackground(send)
 		case reply := <-c.answers:
 			return reply, nil
-		case err := <-c.troubles:
-			return answer{}, err
 		case <-c.readerDone:
 			return answer{}, c.readErr
 		case <-ctx.Done():
@@ -182,16 +176,12 @@ func (c *client) read() {
 		case kind&^flagClose == flagReply|flagOpen && !answered:
 			if token, granted, err := parseOpenReply(body); err == nil {
 				answered = true
+				c.line.Endure()
 				c.answers <- answer{token, granted, kind&flagClose != 0}
 				return
 			}
 		}
 		c.strays.Add(1)
-	}, func(err error) {
-		select {
-		case c.troubles <- err:
-		default:
-		}
 	})
 }
 

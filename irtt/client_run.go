@@ -6,62 +6,105 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/speedtest/speedtest/internal/probe"
 	"github.com/speedtest/speedtest/stats"
 )
 
-// run probes an open session.
+// The protocol does not say that a session is gone. It is in doubt once so many probes in
+// a row, over so much time, have had no reply.
+const (
+	doubtProbes = 5
+	doubtTime   = 3 * time.Second
+	// replyGrace is added to an interval, for the reply to the next probe.
+	replyGrace = 250 * time.Millisecond
+)
+
+// run probes an open session, and those that replace it.
 func (c *client) run(ctx context.Context) (stats.Latency, error) {
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	go func() {
-		select {
-		case <-c.readerDone:
-			fail(fmt.Errorf("reading from %s: %w", c.peerName(), c.readErr))
-		case <-ctx.Done():
-		}
-	}()
-
-	f := newFramer(c.Key)
-	filler, _ := newFiller(cmp.Or(c.Fill, fillNone)) // Validate has seen it
-	prober := probe.New(probe.Config{
-		Interval: time.Duration(c.granted.interval), Duration: time.Duration(c.granted.duration),
-		Precise: c.line.HasSocket(), OnProbe: c.OnProbe,
-	})
-	layout := newLayout(c.granted, f.headerSize())
-	echoes := &echoReader{layout: layout, token: c.token, prober: prober, fail: fail}
-	c.echoes.Store(echoes)
-
-	var packet []byte
-	start := time.Now()
-	err := prober.Run(ctx, func(sequence uint64) error {
-		echoes.newest.Store(sequence)
-		packet = layout.append(f.begin(packet, 0), echo{token: c.token, sequence: uint32(sequence)})
-		packet = filler.pad(packet, layout.size)
-		// An outage is loss to be measured, but a size will never get better.
-		if err := c.line.send(f.seal(packet)); err != nil && (!transient(err) || errors.Is(err, syscall.EMSGSIZE)) {
-			return fmt.Errorf("sending %d bytes to %s: %w", layout.size, c.peerName(), err)
-		}
-		return nil
+	interval, start := time.Duration(c.granted.interval), time.Now()
+	prober := probe.New(probe.Config{Interval: interval, Duration: time.Duration(c.granted.duration), Precise: c.line.HasSocket(), OnProbe: c.OnProbe})
+	session := c.newSession()
+	err := prober.RunOn(ctx, session, probe.Renewal{
+		Open: func(ctx context.Context, _ time.Duration) (probe.Session, error) {
+			next := &client{Config: c.Config, dialer: c.dialer}
+			next.OnRestriction = nil
+			if err := next.open(ctx, flagOpen); err != nil {
+				next.close()
+				return nil, err
+			}
+			return next.newSession(), nil
+		},
+		Grace:   interval + replyGrace,
+		Refuses: func(err error) bool { return c.Duration > 0 && errors.Is(err, ErrRefused) },
 	})
 	summary := prober.Summary()
-	summary.LocalDrops = c.line.localDrops()
 	if err == nil && summary.Received == 0 {
 		err = fmt.Errorf("%w from %s in %v to %d probes of %d bytes, though it answered the open",
-			ErrNoReply, c.peerName(), time.Since(start).Round(time.Millisecond), summary.Sent, layout.size)
+			ErrNoReply, c.peerName(), time.Since(start).Round(time.Millisecond), summary.Sent, session.layout.size)
 	}
 	return summary, err
 }
 
-// An echoReader feeds a session's replies to its prober.
+// A clientSession is a client that has been opened, as a [probe.Session].
+type clientSession struct {
+	*client
+	echoReader
+	framer *framer
+	filler filler
+	packet []byte
+}
+
+func (c *client) newSession() *clientSession {
+	s := &clientSession{client: c, framer: newFramer(c.Key)}
+	s.filler, _ = newFiller(cmp.Or(c.Fill, fillNone)) // Validate has seen it
+	s.layout, s.echoReader.token = newLayout(c.granted, s.framer.headerSize()), c.token
+	return s
+}
+
+func (s *clientSession) Listen(receive func(probe.Reply) bool) {
+	s.receive = receive
+	s.echoes.Store(&s.echoReader)
+}
+
+func (s *clientSession) Send(sequence uint64) error {
+	s.newest.Store(sequence)
+	s.unanswered.Add(1)
+	s.packet = s.layout.append(s.framer.begin(s.packet, 0), echo{token: s.client.token, sequence: uint32(sequence)})
+	s.packet = s.filler.pad(s.packet, s.layout.size)
+	if err := s.line.send(s.framer.seal(s.packet)); err != nil {
+		return fmt.Errorf("sending %d bytes to %s: %w", s.layout.size, s.peerName(), err)
+	}
+	return nil
+}
+
+func (s *clientSession) Check() (wantsAnother bool, ended error) {
+	select {
+	case <-s.readerDone:
+		return true, fmt.Errorf("reading from %s: %w", s.peerName(), s.readErr)
+	default:
+	}
+	if last := s.closedAfter.Load(); last != nil {
+		return true, fmt.Errorf("%w after probe %d: the run was too long, or it has too many clients", ErrRefused, *last)
+	}
+	return s.unanswered.Load() > max(doubtProbes, int64(doubtTime)/s.granted.interval), nil
+}
+
+func (s *clientSession) Close() probe.Account {
+	drops := s.line.localDrops()
+	s.close()
+	return probe.Account{LocalDrops: drops, Strays: s.strays.Load()}
+}
+
+// An echoReader passes on a session's replies.
 type echoReader struct {
-	layout layout
-	token  uint64
-	prober *probe.Prober
-	fail   context.CancelCauseFunc
+	layout  layout
+	token   uint64
+	receive func(probe.Reply) bool
+
+	unanswered  atomic.Int64           // probes sent since the last reply
+	closedAfter atomic.Pointer[uint64] // the probe whose reply closed the session
 
 	// The wire's counters have 32 bits, which last five days at 100 µs. These
 	// supply the rest.
@@ -77,12 +120,13 @@ func (r *echoReader) take(kind flags, body []byte, size int, arrived time.Time) 
 	}
 	reply := r.widen(e)
 	reply.Arrived = arrived
-	if !r.prober.Receive(reply) {
+	if !r.receive(reply) {
 		return true // and the prober has counted the stray
 	}
+	r.unanswered.Store(0)
 	r.topCount = max(r.topCount, reply.Count)
 	if kind&flagClose != 0 {
-		r.fail(fmt.Errorf("%w after probe %d: the run was too long, or it has too many clients", ErrRefused, reply.Sequence))
+		r.closedAfter.Store(new(reply.Sequence))
 	}
 	return true
 }

@@ -46,6 +46,8 @@ type Config struct {
 	OnRestriction func(Restriction)
 	// ConnectTimeout bounds the dial and the opening. It defaults to 10 s.
 	ConnectTimeout time.Duration
+	// NoFastPaths uses one ordinary read or write at a time, and no kernel timestamps.
+	NoFastPaths bool
 }
 
 // Timestamps says when the server reads its clocks.

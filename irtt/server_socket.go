@@ -35,7 +35,7 @@ func (s *Server) serve(conn net.PacketConn) error {
 	r.canMark = writer.SetTOS(0) == nil
 	for {
 		messages, err := reader.Read()
-		if err != nil && !transient(err) {
+		if err != nil {
 			return err
 		}
 		for i, m := range messages {

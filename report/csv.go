@@ -13,7 +13,8 @@ import (
 var csvColumns = strings.Fields(`record direction start_s end_s bytes packets bits_per_second
 	lost_packets jitter_us retransmits window_bytes offered
 	sent_bytes sent_packets duplicate_packets out_of_order_packets validation_errors
-	rtt_p50_us rtt_p99_us success error gate bound measured`)
+	rtt_p50_us rtt_p99_us success error gate bound measured
+	longest_stall_s longest_stall_start_s`)
 
 // NewCSV returns a [Printer] that writes one table: a row for each interval as
 // it ends, then the totals. The first column says which a row is, and a cell
@@ -77,6 +78,7 @@ func totalRow(settings speedtest.Settings, direction speedtest.Direction, flow *
 	if _, known := flow.Receiver.Loss(); known && (!settings.OverStream || flow.Receiver.Lost > 0) {
 		row["lost_packets"] = integer(&flow.Receiver.Lost)
 	}
+	row.setStall(flow.LongestStall)
 	if path := flow.Path; path != nil {
 		row["retransmits"], row["window_bytes"] = integer(&path.Retransmits), integer(nonZero(path.Window))
 	}

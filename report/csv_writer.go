@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/speedtest/speedtest/stats"
 )
 
 // A csvWriter writes each row at once, and the header with the first.
@@ -62,4 +64,10 @@ func microseconds(d *time.Duration) string {
 		return ""
 	}
 	return decimal(float64(*d) / float64(time.Microsecond))
+}
+
+func (row csvRow) setStall(longest *stats.Stall) {
+	if longest != nil {
+		row["longest_stall_s"], row["longest_stall_start_s"] = decimal(longest.Length.Seconds()), decimal(longest.Start.Seconds())
+	}
 }

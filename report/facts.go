@@ -153,6 +153,7 @@ func flowSection(res *speedtest.Result, direction speedtest.Direction, flow *spe
 	if flow.Receiver.Source != "" {
 		s.addReceiver(flow.Receiver, res.Settings)
 	}
+	s.addStall(flow.LongestStall)
 	if path := flow.Path; path != nil {
 		parts := []string{formatCountOf(path.Retransmits, "retransmit")}
 		if path.Retransmits > 0 && path.Segments >= path.Retransmits {
@@ -183,6 +184,12 @@ func flowSection(res *speedtest.Result, direction speedtest.Direction, flow *spe
 		s.addf("timing", "from the first write to the peer's report, less one round trip")
 	}
 	return s
+}
+
+func (s *section) addStall(longest *stats.Stall) {
+	if longest != nil {
+		s.addf("stall", "%s at the longest, %s into the run", formatTime(longest.Length), formatTime(longest.Start))
+	}
 }
 
 func streamFlow(stream speedtest.Stream, direction speedtest.Direction) *speedtest.Flow {

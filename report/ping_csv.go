@@ -13,7 +13,8 @@ import (
 var pingColumns = strings.Fields(`record target label sequence status sent_at rtt_us ipdv_us server_time_us
 	upstream_delay_with_clock_offset_us downstream_delay_with_clock_offset_us
 	sent received lost lost_upstream lost_downstream lost_undetermined in_flight duplicates late stray missed_slots
-	rtt_min_us rtt_mean_us rtt_stddev_us rtt_p50_us rtt_p90_us rtt_p99_us rtt_max_us ipdv_mean_us success error`)
+	rtt_min_us rtt_mean_us rtt_stddev_us rtt_p50_us rtt_p90_us rtt_p99_us rtt_max_us ipdv_mean_us success error
+	longest_stall_s longest_stall_start_s moves reconnects`)
 
 // NewPingCSV returns a [PingPrinter] that writes one table. The first column is
 // "probe" or "result", and a cell is empty where a figure is unknown or does not
@@ -43,6 +44,7 @@ func (p *pingTable) Finish(res PingResult) error {
 		"lost": integer(&res.Lost), "lost_undetermined": integer(&res.LostUndetermined),
 		"lost_upstream": integer(res.LostUpstream), "lost_downstream": integer(res.LostDownstream),
 		"duplicates": integer(&res.Duplicates), "late": integer(&res.Late),
+		"moves": integer(&res.Moves), "reconnects": integer(&res.Reconnects),
 		"stray": integer(&res.Stray), "missed_slots": integer(&res.MissedSlots),
 	}
 	if d := res.RTT; d != nil {
@@ -52,6 +54,7 @@ func (p *pingTable) Finish(res PingResult) error {
 			row["rtt_"+name+"_us"] = microseconds(&value)
 		}
 	}
+	row.setStall(res.LongestStall)
 	if res.IPDV != nil {
 		row["ipdv_mean_us"] = microseconds(&res.IPDV.Mean)
 	}

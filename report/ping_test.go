@@ -51,6 +51,7 @@ home  seq 2     lost
 home (192.0.2.1:2112)
   probes     4 sent, 3 received
   lost       1 (25%): 1 upstream
+  stall      1 s at the longest, 2 s into the run
   missed     1 slot (20%), in which this host sent no probe
 
                      min     mean      p50      p90      p99      max   stddev

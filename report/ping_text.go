@@ -88,6 +88,16 @@ func pingFacts(res PingResult) section {
 	if res.LocalDrops != nil && *res.LocalDrops > 0 {
 		s.addf("local", "%s dropped by this host's own socket, not by the path", formatCountOf(*res.LocalDrops, "datagram"))
 	}
+	if res.ServerDrops > 0 && res.Lost > 0 {
+		s.addf("server", "%s dropped by the server's own host, not by the path", formatCountOf(res.ServerDrops, "datagram"))
+	}
+	s.addStall(res.LongestStall)
+	if res.Moves > 0 {
+		s.addf("moved", "%s to a new port or address, as behind a NAT", formatCountOf(res.Moves, "time"))
+	}
+	if res.Reconnects > 0 {
+		s.addf("redialled", "%s", strings.TrimSuffix(formatCountOf(res.Reconnects, "time")+"; the last failure: "+res.LastFailure, "; the last failure: "))
+	}
 	if res.Stray > 0 {
 		s.addf("stray", "%s that did not belong to the run", formatCountOf(res.Stray, "datagram"))
 	}

@@ -26,6 +26,18 @@ type Latency struct {
 	// LocalDrops counts datagrams that the prober's own socket had no room for,
 	// where the platform says. Probes and replies among them are in Lost too.
 	LocalDrops *int64 `json:"local_drops,omitempty"`
+	// ServerDrops counts those that the server had no room for. Up to so many losses
+	// are undetermined, and not upstream. A server's UDP socket is shared by all its tests.
+	ServerDrops int64 `json:"server_drops,omitzero"`
+	// LongestStall runs from the sending of a probe that was given up to that of the next
+	// one that was not. It is nil if none was.
+	LongestStall *Stall `json:"longest_stall,omitempty"`
+	// Moves counts the times that the server followed the prober to a new port or address,
+	// and Reconnects the new lines that the prober opened. LastFailure says why the latest
+	// line that failed did.
+	Moves       int64  `json:"moves,omitzero"`
+	Reconnects  int64  `json:"reconnects,omitzero"`
+	LastFailure string `json:"last_failure,omitempty"`
 
 	// OverStream is set if the probes were on a stream line. It resends what the
 	// path drops, so loss shows as delay.

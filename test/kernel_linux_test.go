@@ -30,19 +30,24 @@ func TestLentBytesVerifyOverManyLapsOfThePool(t *testing.T) {
 
 func TestAUDPServerThatIsGoneIsARefusal(t *testing.T) {
 	for _, direction := range []speedtest.Direction{speedtest.Upload, speedtest.Download} {
-		conn := must(transport.Socket{}.ListenUDP(t.Context(), "127.0.0.1:0"))
-		server := new(speedtest.Server)
-		serving(t, server, func() error { return server.ServePacket(conn) })
-		config := speedtest.Config{Direction: direction, Duration: time.Minute, Interval: 100 * ms, Rate: 1 * mbit}
-		config.OnStart = func() {
-			// Connected to itself, the socket keeps its port and refuses others.
-			self := &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: conn.LocalAddr().(*net.UDPAddr).Port}
-			_ = must(conn.SyscallConn()).Control(func(fd uintptr) { must(0, unix.Connect(int(fd), self)) })
-		}
-		for _, when := range []string{"during the test", "before it"} {
-			if _, err := attempt(t.Context(), t, config, transport.UDP(conn.LocalAddr().String())); !errors.Is(err, speedtest.ErrRefused) {
-				t.Errorf("%s, %s: %v", direction, when, err)
+		t.Run(string(direction), func(t *testing.T) {
+			t.Parallel()
+			conn := must(transport.Socket{}.ListenUDP(t.Context(), "127.0.0.1:0"))
+			server := new(speedtest.Server)
+			serving(t, server, func() error { return server.ServePacket(conn) })
+			config := speedtest.Config{Direction: direction, Duration: time.Second, Interval: 100 * ms, Rate: 1 * mbit}
+			config.OnStart = func() {
+				// Connected to itself and shut, the socket keeps its port, refuses others, and is silent.
+				self := &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: conn.LocalAddr().(*net.UDPAddr).Port}
+				_ = must(conn.SyscallConn()).Control(func(fd uintptr) {
+					must(0, errors.Join(unix.Connect(int(fd), self), unix.Shutdown(int(fd), unix.SHUT_WR)))
+				})
 			}
-		}
+			for _, when := range []string{"during the test", "before it"} {
+				if _, err := attempt(t.Context(), t, config, transport.UDP(conn.LocalAddr().String())); !errors.Is(err, speedtest.ErrRefused) {
+					t.Errorf("%s: %v", when, err)
+				}
+			}
+		})
 	}
 }

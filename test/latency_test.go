@@ -70,7 +70,7 @@ func TestDelayIsBlamedOnAQueueOnlyIfItIsSteady(t *testing.T) {
 			return &pausingLine{Conn: c, from: began.Add(1500 * ms), to: began.Add(3500 * ms)}
 		})
 		res := succeed(t, speedtest.Config{Latency: true, Duration: 3 * time.Second, Rate: mbit}, dialer)
-		if *res.Latency.Added < 400*ms || len(res.Findings) != 1 || !hasFinding(res, speedtest.FindingProbesHeld) {
+		if *res.Latency.Added < 400*ms || len(res.Findings) != 2 || !hasFinding(res, speedtest.FindingOutage) || !hasFinding(res, speedtest.FindingProbesHeld) {
 			t.Errorf("%v was added, with %v", *res.Latency.Added, res.Findings)
 		}
 	})

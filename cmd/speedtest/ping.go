@@ -30,6 +30,7 @@ type pingCmd struct {
 	TCP      bool          `xor:"line" group:"Probes" help:"Send on a stream: TCP, or QUIC's with --quic."`
 
 	ConnectTimeout timeout `placeholder:"TIME" field:"ConnectTimeout" group:"Probes" help:"Limit on each dial and handshake (default 10)."`
+	NoFastPaths    bool    `group:"Probes" help:"Use one ordinary read or write at a time, and no kernel timestamps."`
 	keyFlags       `group:"Probes"`
 
 	Quiet     bool `short:"q" group:"Output" help:"Print only the summaries."`
@@ -109,6 +110,7 @@ func (c *pingCmd) Run(ctx context.Context, con *console) error {
 func (c *pingCmd) config() (cfg speedtest.PingConfig, err error) {
 	cfg = speedtest.PingConfig{
 		Interval: c.Interval, Duration: c.Time, Length: c.Length.int(), DSCP: int(c.DSCP), ConnectTimeout: c.ConnectTimeout.Duration,
+		NoFastPaths: c.NoFastPaths,
 	}
 	if err := c.ConnectTimeout.check("--connect-timeout", 0); err != nil {
 		return cfg, err

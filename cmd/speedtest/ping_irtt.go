@@ -29,7 +29,7 @@ func (f irttClientFlags) irttConfig(cfg speedtest.PingConfig) irtt.Config {
 	return irtt.Config{
 		Interval: cfg.Interval, Duration: cfg.Duration, Length: cfg.Length, DSCP: cfg.DSCP, Key: cfg.Key, OnProbe: cfg.OnProbe,
 		Timestamps: f.Timestamps, Clocks: f.Clocks, ReceivedStats: f.ReceivedStats,
-		Fill: f.Fill, ServerFill: f.ServerFill, Loose: f.Loose, ConnectTimeout: cfg.ConnectTimeout,
+		Fill: f.Fill, ServerFill: f.ServerFill, Loose: f.Loose, ConnectTimeout: cfg.ConnectTimeout, NoFastPaths: cfg.NoFastPaths,
 	}
 }
 

@@ -30,6 +30,10 @@ func (l *Limits) Caps() measure.Caps {
 
 func (l *Limits) linesPerTest() int { return min(l.MaxLines, l.MaxLinesPerAddress) }
 
+func (l *Limits) addressIsFull() error {
+	return measure.Busy.Errorf("it is running its limit of %d lines for this address", l.MaxLinesPerAddress)
+}
+
 // refuse returns why a request could never run here, however idle the server.
 func (l *Limits) refuse(spec *measure.Spec) error {
 	over, rate := measure.Refused.Errorf, stats.Rate(spec.Rate)*stats.Rate(spec.Streams)

@@ -85,6 +85,7 @@ type Slot struct {
 	element *list.Element // in a pool, while waiting
 
 	unproven bool
+	silent   bool // its client may be gone, so it takes no turn
 	spec     *measure.Spec
 	test     *Test
 }
@@ -155,7 +156,9 @@ func (s *Slot) count(n int) {
 		if t.byClient[client] = t.byClient[client].plus(n, s.unproven); t.byClient[client].all == 0 {
 			delete(t.byClient, client)
 		}
-		s.test.countTurn(s.spec, n)
+		if !s.silent {
+			s.test.countTurn(s.spec, n)
+		}
 	}
 }
 
@@ -230,7 +233,7 @@ func (s *Slot) room() error {
 	case t.running.aheadOf(s.unproven) >= l.MaxLines:
 		return busy("it is running its limit of %d lines", l.MaxLines)
 	case t.byClient[s.origin()].aheadOf(s.unproven) >= l.MaxLinesPerAddress:
-		return busy("it is running its limit of %d lines for this address", l.MaxLinesPerAddress)
+		return l.addressIsFull()
 	case s.unproven && t.running.unproven >= maxUnproven:
 		return busy("it is running its limit of %d lines from unproven addresses", maxUnproven)
 	case 2*int64(s.spec.SocketBuffer) > l.MaxSocketBuffers-t.buffers:
@@ -239,6 +242,29 @@ func (s *Slot) room() error {
 		return busy("it is running its limit of tests at once, which is %d", l.MaxTests)
 	}
 	return nil
+}
+
+// Move counts the line against the address that its client has moved to. An error says
+// that the address has no room for it.
+func (s *Slot) Move(to Client) (err error) {
+	t := s.table
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s.count(-1)
+	if s.client = to; s.state == running && t.byClient[s.origin()].aheadOf(false) >= t.Limits.MaxLinesPerAddress {
+		err = t.Limits.addressIsFull()
+	}
+	s.count(+1)
+	return err
+}
+
+// SetSilent gives up the line's turn under MaxTests while its client is silent.
+func (s *Slot) SetSilent(silent bool) {
+	s.table.mu.Lock()
+	defer s.table.mu.Unlock()
+	s.count(-1)
+	s.silent = silent
+	s.count(+1)
 }
 
 // Refuse frees the place of a line that will only be told why not.

@@ -128,6 +128,10 @@ type Traffic struct {
 	MinRTT time.Duration
 	// Unproven is set while the peer's address may be forged.
 	Unproven bool
+	// Refusal is set if the peer's host has been saying for seconds that nothing listens,
+	// most recently at RefusedAt.
+	Refusal   error
+	RefusedAt time.Time
 }
 
 // Over reports whether this end has sent and counted all its data.
@@ -143,6 +147,8 @@ type Actions struct {
 	// Write asks for a Writable event, whose answer is Frames.
 	Write  bool
 	Frames [][]byte
+	// Silent is set while the peer has been silent for so long that it may be gone.
+	Silent bool
 
 	// The rest answer Receive.
 
@@ -159,6 +165,8 @@ type Actions struct {
 	Hop   measure.HopSample
 	// Load is the payload that the frame carried, to be held to a server's limits.
 	Load int
+	// Backlog asks that reading wait for the next Writable, or frames will be dropped.
+	Backlog bool
 	// Echo is the reply to a probe of some Round. It is valid until the next event.
 	Echo  *meter.ProbeReply
 	Round int

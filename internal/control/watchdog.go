@@ -40,6 +40,9 @@ func NewWatchdog(spec *measure.Spec, role measure.Role, terms Terms, now time.Ti
 // Start notes that the traffic begins.
 func (w *Watchdog) Start(now time.Time) { w.Started, w.running = now, true }
 
+// Limit returns the server's limit on the length of a test, or 0.
+func (w *Watchdog) Limit() time.Duration { return w.terms.Caps.Duration }
+
 // PeerReceived takes the peer's latest account of what this end has sent.
 func (w *Watchdog) PeerReceived(r *measure.Receiving, now time.Time) {
 	if r.Heard > w.peerHeard {
@@ -52,6 +55,10 @@ func (w *Watchdog) PeerReceived(r *measure.Receiving, now time.Time) {
 func (w *Watchdog) Overdue(a *Alarm, t *Traffic) error {
 	timedOut := func(why string, d time.Duration) error {
 		return measure.TimedOut.Errorf("timed out %s: %s for %v", w.Position(t), why, d)
+	}
+	// A firewall can refuse too, so it counts only once waiting can gain nothing.
+	if t.Refusal != nil && (t.RefusedAt.Sub(w.Started) > w.spec.Warmup+w.spec.Duration || !w.spec.Plain && t.RefusedAt.Sub(t.HeardAt) > MaxSilence) {
+		return fmt.Errorf("the peer has gone %s: %w", w.Position(t), t.Refusal)
 	}
 	if !w.terms.Deadline.IsZero() {
 		if a.Due(w.terms.Deadline) {

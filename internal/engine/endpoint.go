@@ -29,6 +29,9 @@ type Env struct {
 	// OnFinal is called before the final figures are written, so that the client's next
 	// test finds this one's place free.
 	OnFinal func()
+	// OnSilence is told when the peer of a datagram line has been silent for seconds,
+	// and when it is heard again.
+	OnSilence func(silent bool)
 	// OnEcho gets the reply to each probe.
 	OnEcho func(round int, reply meter.ProbeReply)
 }
@@ -65,6 +68,7 @@ type state struct {
 	wake       time.Time
 	agreement  *control.Agreement // nil until the handshake has succeeded
 	firstReply time.Time
+	silent     bool
 	// The peer's marks and samples, on their way to a Track.
 	marks []measure.Mark
 	hops  []measure.HopSample
@@ -78,6 +82,7 @@ type output struct {
 	stopped atomic.Bool   // set when done is closed, and cheaper to ask
 	wake    chan struct{} // wakes a writer that has no sender
 	turn    chan struct{} // held to write anything but data
+	took    chan struct{} // tells a waiting reader that the machine's frames were taken
 }
 
 // New returns an Endpoint, which takes charge of the line. A shared line feeds it from
@@ -87,7 +92,7 @@ func New(l *line.Line, role measure.Role, machine control.Machine) *Endpoint {
 		line: l, role: role, machine: machine,
 		attention: make(chan struct{}, 1), decided: make(chan struct{}), done: make(chan struct{}),
 	}
-	e.out.wake, e.out.turn = make(chan struct{}, 1), make(chan struct{}, 1)
+	e.out.wake, e.out.turn, e.out.took = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
 	e.tell(control.Event{Kind: control.Tick})
 	if l.Shared() {
 		l.Feed(func(m line.Message) { e.datagrams(m) })
@@ -127,11 +132,22 @@ func (e *Endpoint) FirstReply() time.Time {
 	return e.state.firstReply
 }
 
+// Peer returns what the other end has reported so far, and whether it has been silent
+// for so long that it may be gone.
+func (e *Endpoint) Peer() (report measure.Report, silent bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	report, _ = e.machine.Peer()
+	return report, e.state.silent
+}
+
 // Accept sets up the agreed flows.
 func (e *Endpoint) Accept(env Env) {
 	defer close(e.decided)
 	now, flows := time.Now(), newFlows(e.line, e.role, e.state.agreement, &env)
-	witness := witness{Evidence: measure.Evidence{Ports: e.line.Ports()}, othersBefore: flows.lease.MovedByOthers()}
+	others := flows.lease.MovedByOthers()
+	witness := witness{Evidence: measure.Evidence{Ports: e.line.Ports(), OtherBefore: flows.lease.MovedSinceFirstLine(others)}, othersBefore: others}
+	e.line.Endure()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.env, e.flows, e.witness = env, flows, witness
@@ -188,8 +204,15 @@ func (e *Endpoint) handle(event control.Event) control.Actions {
 	now, s := time.Now(), &e.state
 	e.flows.observe(&e.traffic, e.sentAll())
 	e.event, e.traffic.Unproven = event, e.line.Unproven()
+	e.traffic.RefusedAt, e.traffic.Refusal = e.line.Refusal(e.traffic.HeardAt)
 	actions := e.machine.Handle(now, &e.event, &e.traffic)
 
+	if event.Kind == control.Writable {
+		signal(e.out.took)
+	}
+	if actions.Silent != s.silent {
+		e.noteSilence(actions.Silent)
+	}
 	if actions.Write && !e.out.queued.Swap(true) {
 		e.wakeWriter()
 	}
@@ -209,6 +232,15 @@ func (e *Endpoint) handle(event control.Event) control.Actions {
 		e.enter(actions.Phase, now)
 	}
 	return actions
+}
+
+// noteSilence stops the load on a line that would not stop it by itself.
+func (e *Endpoint) noteSilence(silent bool) {
+	if e.state.silent = silent; e.flows.sender != nil && e.line.MaxDatagram > 0 {
+		e.flows.sender.SetTrickle(silent)
+		e.wakeWriter()
+	}
+	signal(e.attention)
 }
 
 // enter does what a new phase calls for.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/flow"
 	"github.com/speedtest/speedtest/internal/line"
 )
 
@@ -90,4 +91,22 @@ func (e *Endpoint) datagram(b []byte, rest *line.Message) error {
 		rest.Data = rest.Data[e.flows.receiver.Run(b, rest.Data):]
 	}
 	return nil
+}
+
+// Held is [line.Follower.Held]. The first data from a new address may have overtaken some
+// from the old one, which is counted before it.
+func (e *Endpoint) Held(datagram []byte) (proven func()) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	var f flow.Frame
+	receiver := e.flows.receiver
+	if other, err := e.state.agreement.Framing.Parse(datagram, &f); err != nil || other > 0 || f.Warmup || receiver == nil {
+		return nil
+	}
+	inOrder := receiver.InOrder()
+	return func() {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		receiver.Overtaken(inOrder)
+	}
 }

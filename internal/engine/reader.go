@@ -10,6 +10,9 @@ import (
 	"github.com/speedtest/speedtest/internal/meter"
 )
 
+// sharedPatience is long enough for a writer that can run to be given a core.
+const sharedPatience = 10 * time.Millisecond
+
 var errNoReceiver = errors.New("data on a line that takes none")
 
 // input is the state of an endpoint's reading.
@@ -22,6 +25,8 @@ type input struct {
 	load       int64
 	echoes     []echo
 
+	// clogged is set once the reader has waited for the writer in vain.
+	clogged   bool
 	strays    int64
 	baseDrops *int64
 	police    police
@@ -113,13 +118,45 @@ func (e *Endpoint) control(frame []byte) error {
 	if e.in.load += int64(actions.Load); actions.Echo != nil && e.env.OnEcho != nil {
 		e.in.echoes = append(e.in.echoes, echo{actions.Round, *actions.Echo})
 	}
+	if actions.Backlog {
+		e.awaitWriter()
+	}
 	return actions.Invalid
+}
+
+// awaitWriter lets the writer take the machine's frames, with the lock released. The
+// reader of a shared socket has other lines to serve, so it waits only a moment, and
+// not again until the writer has got on.
+func (e *Endpoint) awaitWriter() {
+	select {
+	case <-e.out.took:
+	default:
+		if e.in.clogged {
+			return
+		}
+	}
+	var impatient <-chan time.Time
+	if e.line.Shared() {
+		impatient = time.After(sharedPatience)
+	}
+	e.mu.Unlock()
+	clogged := false
+	select {
+	case <-e.out.took:
+	case <-e.done:
+	case <-impatient:
+		clogged = true
+	}
+	e.mu.Lock()
+	e.in.clogged = clogged
 }
 
 func (e *Endpoint) endInput(size int) {
 	in, t := &e.in, &e.traffic
-	if size > in.strayBytes {
-		t.HeardAt = in.at
+	if size > in.strayBytes && in.at.After(t.HeardAt) {
+		if t.HeardAt = in.at; e.state.silent {
+			e.handle(control.Event{Kind: control.Tick})
+		}
 	}
 	if e.flows.receiver != nil {
 		payload, firstMeasured := e.flows.receiver.EndInput()

@@ -48,7 +48,7 @@ func (e *Endpoint) tendFlows(alarm *control.Alarm, late time.Duration) {
 	}
 	sentAll := e.sentAll()
 	e.mu.Lock()
-	phase, hasData, peerMarks, hops := e.state.phase, e.traffic.HasData, e.state.marks, e.state.hops
+	phase, hasData, silent, peerMarks, hops := e.state.phase, e.traffic.HasData, e.state.silent, e.state.marks, e.state.hops
 	e.state.marks, e.state.hops = nil, nil
 	news := e.flows.advance(alarm, e.env.Group.Clock, sentAll || phase >= control.Closing, e.in.gone)
 	if len(news.forPeer) > 0 {
@@ -66,6 +66,10 @@ func (e *Endpoint) tendFlows(alarm *control.Alarm, late time.Duration) {
 		if err := onData(); err != nil {
 			e.Fail(err)
 		}
+	}
+	if onSilence := e.env.OnSilence; silent != e.witness.sawSilence && onSilence != nil && e.line.MaxDatagram > 0 {
+		e.witness.sawSilence = silent
+		onSilence(silent)
 	}
 	if phase == control.Running || phase == control.Reporting {
 		e.tendWitness(alarm, late, sentAll && news.counted)

@@ -25,8 +25,8 @@ type witness struct {
 	othersBefore int64
 
 	// Only the supervisor changes these.
-	nextSample       time.Duration
-	sawData, settled bool
+	nextSample                   time.Duration
+	sawData, sawSilence, settled bool
 }
 
 func (w *witness) start() { w.cpu = cpu.Start() }
@@ -140,6 +140,10 @@ func (e *Endpoint) report(final bool) measure.Report {
 		return measure.Report{}
 	}
 	r := measure.Report{Path: e.witness.hop, Evidence: e.witness.Evidence, Fallback: cmp.Or(e.line.Fallback(), f.lease.Fallback())}
+	r.Trouble, r.Moves = e.line.Trouble(), e.line.Moves()
+	if f.spec.Workload == measure.Probes && e.role == measure.Server {
+		r.ProbeDrops = *cmp.Or(e.localDrops(), new(int64))
+	}
 	if r.OtherTraffic = e.otherTraffic(); f.sender != nil {
 		sent, _, _ := f.sender.Account()
 		sent.LocalDrops, sent.MaxDatagram = e.line.SendLimits()

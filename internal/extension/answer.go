@@ -33,6 +33,13 @@ func optionFields(c *codec, o *measure.Options) {
 	flag(c, 12, &o.Pooled)
 	number(c, 13, &o.MaxDatagram)
 	flag(c, 14, &o.LoadFollows)
+	flag(c, 15, &o.ShortFrames)
+	var moveKey []byte
+	if o.MoveKey != "" {
+		moveKey = []byte(o.MoveKey)
+	}
+	raw(c, 16, &moveKey)
+	o.MoveKey = string(moveKey)
 }
 
 // An Answer is the body of an ANSWER: a signature, the cookie, the HELLO's body

@@ -52,6 +52,10 @@ func DataCheck(h *frame.Header) uint64 {
 // random bodies that are salted with the test id, or come from the pool.
 const Salted frame.Flags = 1 << 14
 
+// OfProbes is a flag of a probe line's frames after the handshake. It tells them from
+// those of the test's first stream, whatever address they come from.
+const OfProbes frame.Flags = 1 << 13
+
 // doubled spreads a frame's shift over Aux1, where it is combined with the [DataCheck].
 // It travels twice, so that a flipped bit still shows.
 func doubled(shift uint32) uint64 { return uint64(shift)<<32 | uint64(shift) }

@@ -2,6 +2,7 @@ package extension
 
 import (
 	"bytes"
+	"crypto/ed25519"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
@@ -137,12 +138,10 @@ func TestFrameSizes(t *testing.T) {
 	if got := size(status.Encode()); got > frame.MaxControlSize {
 		t.Errorf("the largest status takes %d bytes", got)
 	}
-	// A UDP socket has no path figures or ports, and a reason displaces the marks and the
-	// fallback. The rest must cross a path with IPv6's least MTU.
-	status.Path, status.Ports, status.Process, status.Reason = nil, 0, 1<<34, ""
-	if got := size(status.Encode()); got > 1280-48 {
-		t.Errorf("the largest status on a kernel UDP socket takes %d bytes", got)
+	if got := size(status.EncodeWithin(576 - size(nil))); got > 576 {
+		t.Errorf("the largest status can be cut only to %d bytes", got)
 	}
+	options.MoveKey = options.MoveKey[:ed25519.PublicKeySize]
 	if got := size(NewAnswer(new(frame.Header), nil, frame.HelloBody{}, options, nil)); got > 576-28 {
 		t.Errorf("the largest ANSWER takes %d bytes", got)
 	}

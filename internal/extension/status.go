@@ -54,8 +54,8 @@ func (s Status) EncodeWithin(size int) []byte {
 		switch {
 		case len(b) <= size:
 			return b
-		case s.Fallback != "":
-			s.Fallback = ""
+		case s.Fallback != "" || s.Trouble != "":
+			s.Fallback, s.Trouble = "", ""
 		case len(s.Marks) > 1:
 			s.Marks = s.Marks[1:]
 		case s.Path != nil:
@@ -101,6 +101,11 @@ func statusFields(c *codec, s *Status) {
 	number(c, 15, &s.Stalled)
 	number(c, 16, &s.OtherTraffic)
 	number(c, 17, &s.Ports)
+	number(c, 18, &s.OtherBefore)
+	text(c, 19, &s.Trouble)
+	number(c, 20, &s.Moves)
+	number(c, 21, &s.ProbeDrops)
+	number(c, 22, &s.Limit)
 }
 
 func sendingFields(c *codec, s *measure.Sending) {
@@ -111,6 +116,7 @@ func sendingFields(c *codec, s *measure.Sending) {
 	number(c, 5, &s.Forgiven)
 	number(c, 6, &s.LocalDrops)
 	number(c, 7, &s.MaxDatagram)
+	number(c, 8, &s.Paused)
 }
 
 func receivingFields(c *codec, r *measure.Receiving) {
@@ -132,6 +138,8 @@ func receivingFields(c *codec, r *measure.Receiving) {
 	group(c, 16, &r.Damage, damageFields)
 	flag(c, 17, &r.Stamped)
 	number(c, 18, &r.MaxDatagram)
+	number(c, 19, &r.Stall.Start)
+	number(c, 20, &r.Stall.Length)
 }
 
 func damageFields(c *codec, d *measure.Damage) {

@@ -1,11 +1,6 @@
 package flow
 
 import (
-	"errors"
-	"fmt"
-	"io"
-	"net"
-	"syscall"
 	"time"
 
 	"github.com/speedtest/speedtest/frame"
@@ -51,7 +46,6 @@ type batcher struct {
 	header  int // its size
 	bodies  bodies
 	content frame.Content
-	wrote   bool
 
 	batch, max int // frames in one write: now, and at most
 
@@ -126,7 +120,6 @@ func (b *batcher) release() {
 
 // adapt takes note of a write that succeeded.
 func (b *batcher) adapt(frames int, took time.Duration) {
-	b.wrote = true
 	switch {
 	case took > slowWrite:
 		b.batch = max(frames/2, 1)
@@ -134,31 +127,6 @@ func (b *batcher) adapt(frames int, took time.Duration) {
 		b.batch = min(2*b.batch, b.max)
 	}
 }
-
-// explain names the size as the cause of a failed write, where it is likely.
-func (b *batcher) explain(err error, payload int) error {
-	if size := b.header + payload; b.line.maxDatagram > 0 && size > udp.MinPayload {
-		// Lines have errors of their own for this. One on the first data, after the
-		// handshake's small frames went through, is very likely among them.
-		gone := errors.Is(err, net.ErrClosed) || errors.Is(err, io.ErrClosedPipe) || errors.Is(err, syscall.ECONNREFUSED)
-		if errors.Is(err, syscall.EMSGSIZE) || !b.wrote && !gone {
-			return &SizeError{size, err}
-		}
-	}
-	return err
-}
-
-// A SizeError is a line's refusal of a datagram.
-type SizeError struct {
-	Size int
-	Err  error
-}
-
-func (e *SizeError) Error() string {
-	return fmt.Sprintf("the line refused a datagram of %d bytes, and the size is the likely cause: %v", e.Size, e.Err)
-}
-
-func (e *SizeError) Unwrap() error { return e.Err }
 
 // write sends frames that are like f, and advances f.Sequence past them.
 func (b *batcher) write(f *Frame, frames int) error {
@@ -202,7 +170,7 @@ func (b *batcher) putRun(headers []byte, stride int, f *Frame, frames, poolOffse
 func (b *batcher) pack(f *Frame, frames, poolOffset int, repeat bool) error {
 	stride := b.header + f.Length
 	packed := b.buf[:frames*stride]
-	// Bodies can stay put: only the last frame is short, so no header moves onto one.
+	// Bodies can stay put: a short frame goes alone, so no header moves onto one.
 	switch {
 	case b.content == frame.Zeros, repeat && b.repeating:
 	case repeat:

@@ -80,6 +80,13 @@ func (l *Lease) MovedByOthers() int64 {
 	return all - l.group.moved.Load()
 }
 
+// MovedSinceFirstLine returns how much of that they have moved since the first call for
+// this test.
+func (l *Lease) MovedSinceFirstLine(byOthers int64) int64 {
+	l.group.othersAtFirst.CompareAndSwap(nil, &byOthers)
+	return max(byOthers-*l.group.othersAtFirst.Load(), 0)
+}
+
 // Fallback says what the line had to do without, or returns "".
 func (l *Lease) Fallback() string {
 	if l.lacksTable {

@@ -14,8 +14,10 @@ type Group struct {
 	// intervals count.
 	Arrival, Departure measure.Origin
 
-	memory budget
-	moved  atomic.Int64 // the payload sent and received, warm-up too
+	stalls        stalls
+	memory        budget
+	moved         atomic.Int64 // the payload sent and received, warm-up too
+	othersAtFirst atomic.Pointer[int64]
 
 	// offered counts the bytes of all writes, the first of which was at sendingSince.
 	offered      atomic.Int64

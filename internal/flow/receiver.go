@@ -96,6 +96,9 @@ func (r *Receiver) EndInput() (payload int64, first bool) {
 		return 0, false
 	}
 	r.lease.count(payload)
+	if r.counts.Bytes != r.arrivals.bytes {
+		r.group.stalls.arrive(r.now)
+	}
 	if first = r.arrivals.add(r.counts.Bytes, r.now); first {
 		r.group.Arrival.Offer(r.now)
 		r.origin.Offer(r.now)
@@ -263,10 +266,45 @@ func (r *Receiver) Advance(now time.Duration, lineGone bool) (next time.Duration
 
 // Finish makes the counts final.
 func (r *Receiver) Finish(now time.Duration) {
+	if !r.finished && r.arrivals.bytes > 0 {
+		r.noteLastStall(now)
+	}
 	r.markUpTo(now)
 	r.markers.close()
 	r.finished, r.counted = true, false
 }
+
+// noteLastStall counts the time after the last arrival in which more was due.
+func (r *Receiver) noteLastStall(now time.Duration) {
+	switch a := &r.arrivals; {
+	case r.sent == nil:
+		r.group.stalls.arrive(now)
+	case r.sent.Packets > int64(r.sequence.Next()) && a.lastSent != 0:
+		r.group.stalls.arrive(min(a.last+r.sent.To-a.lastSent, now))
+	}
+}
+
+// longestStall returns that of the whole test. It may have been before the first arrival.
+func (r *Receiver) longestStall(idle measure.Transit) stats.Stall {
+	origin, firstSent := r.group.Arrival.Get(), r.arrivals.firstSent
+	if r.arrivals.bytes == 0 {
+		return stats.Stall{}
+	}
+	if r.sent != nil && r.sent.From != 0 {
+		firstSent = r.sent.From
+	}
+	longest := r.group.stalls.get(origin)
+	if wait := origin - max(firstSent+idle.Delay, r.arrivals.lastWarmup); firstSent != 0 && idle.Size != 0 && wait > longest.Length {
+		return stats.Stall{Length: wait}
+	}
+	return longest
+}
+
+// InOrder counts the frames that came before any later one.
+func (r *Receiver) InOrder() int64 { return r.counts.Packets - r.counts.OutOfOrder }
+
+// Overtaken says that a later frame, which is yet to be given, arrived when InOrder was n.
+func (r *Receiver) Overtaken(n int64) { r.counts.OutOfOrder += max(r.InOrder()-n, 0) }
 
 // Release gives up the pool. What arrives afterwards is not checked.
 func (r *Receiver) Release() {
@@ -308,7 +346,7 @@ func (r *Receiver) Progress() measure.Progress {
 // final one.
 func (r *Receiver) Account(transit measure.Transit, final bool) *measure.Receiving {
 	a := &measure.Receiving{Received: r.counts, Heard: r.heard, Damage: r.damage, Stamped: r.stamped, MaxDatagram: r.maxWhole}
-	a.Lost, a.Jitter = r.lost(), r.jitter.Estimate()
+	a.Lost, a.Jitter, a.Stall = r.lost(), r.jitter.Estimate(), r.longestStall(transit)
 	if final {
 		a.DelayVariation = r.jitter.Variation()
 	}

@@ -3,6 +3,7 @@ package flow
 import (
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/speedtest/speedtest/internal/line"
@@ -29,6 +30,7 @@ type Sender struct {
 	spec  *measure.Spec
 	group *Group
 	lease *Lease
+	line  *line.Line
 	out   *batcher
 	frame Frame // the next
 	// allowed is the payload that the server's operator still allows.
@@ -39,6 +41,13 @@ type Sender struct {
 	bytesLeft  int64
 	framesLeft int64
 	pacer      *pacing.Pacer
+	// owed is the payload that is left of frames that the pacer has let go.
+	owed int64
+
+	// gauge is nil unless the test is timed, and on a stream.
+	gauge              *gauge
+	trickles           atomic.Bool
+	wroteAt, heldSince time.Duration
 
 	mu      sync.Mutex // guards the rest
 	sent    measure.Sending
@@ -50,8 +59,11 @@ type Sender struct {
 // NewSender returns a Sender that fails with [ErrByteLimit] once the whole test would
 // pass maxBytes, unless that is 0.
 func NewSender(l *line.Line, c Config, maxBytes int64) *Sender {
-	s := &Sender{spec: c.Spec, group: c.Lease.group, lease: c.Lease, frame: Frame{Warmup: c.Spec.Warmup > 0}, allowed: math.MaxInt64}
+	s := &Sender{spec: c.Spec, group: c.Lease.group, lease: c.Lease, line: l, frame: Frame{Warmup: c.Spec.Warmup > 0}, allowed: math.MaxInt64}
 	s.out = newBatcher(outlet{l.Write, l.Fast, l.MaxDatagram, l.Batches, l.IsKernelUDP()}, c)
+	if l.MaxDatagram == 0 && c.Spec.Duration > 0 {
+		s.gauge = new(gauge)
+	}
 	if maxBytes > 0 {
 		s.allowed = c.Spec.Share(maxBytes)
 	}
@@ -77,7 +89,7 @@ func (s *Sender) Sequence() uint64 { return s.frame.Sequence }
 func (s *Sender) beginPhase(now time.Duration) {
 	length := s.spec.Warmup
 	s.start, s.end, s.frame.Sequence = now, math.MaxInt64, 0
-	s.bytesLeft, s.framesLeft = math.MaxInt64, math.MaxInt64
+	s.bytesLeft, s.framesLeft, s.owed = math.MaxInt64, math.MaxInt64, 0
 	if !s.frame.Warmup {
 		s.origin.Offer(now)
 		if length = s.spec.Duration; s.spec.Bytes > 0 {
@@ -101,31 +113,44 @@ func (s *Sender) Step(now time.Duration) (after, next time.Duration, done bool, 
 	if s.start == 0 {
 		s.beginPhase(now)
 	}
+	if s.heldSince != 0 {
+		s.noteHeld(now)
+	}
+	if s.gauge != nil && now < s.end && s.line.LimitBacklog(max(s.gauge.ahead(), minWrite/2)) {
+		now = s.group.Clock.Now()
+	}
 	if s.bytesLeft == 0 || now >= s.end {
 		done = !s.frame.Warmup
 		s.noteForgiven(now)
 		s.start, s.frame.Warmup = 0, false
 		return now, now, done, nil
 	}
-	if s.framesLeft == 0 {
+	size, frames := s.nextBatch()
+	if s.trickles.Load() && (s.pacer == nil || s.spec.Rate > trickleRate/uint64(s.spec.Streams)) {
+		if due := s.trickleDue(); due > now {
+			s.heldSince = now
+			return now, min(due, s.end), false, nil
+		}
+		frames = 1
+	}
+	if s.pacer != nil && s.owed == 0 && s.framesLeft == 0 {
 		return now, s.end, false, nil
 	}
-	size := int(min(int64(s.spec.PayloadSize), s.bytesLeft))
-	frames := int(min(int64(s.out.batch), s.framesLeft))
 	if room := min(s.bytesLeft, s.allowed); room < int64(frames)*int64(size) {
 		if frames = int(room / int64(size)); frames == 0 {
 			return now, now, false, ErrByteLimit
 		}
 	}
-	if s.pacer != nil {
+	if s.pacer != nil && s.owed == 0 {
 		var due time.Time
-		if frames, due = s.pacer.Take(s.group.Clock.Time(now), frames); frames == 0 {
+		if frames, due = s.pacer.Take(s.group.Clock.Time(now), int(min(int64(frames), s.framesLeft))); frames == 0 {
 			return now, min(s.group.Clock.At(due), s.end), false, nil
 		}
+		s.framesLeft, s.owed = s.framesLeft-int64(frames), int64(frames)*int64(s.spec.PayloadSize)
 	}
 	s.frame.Length, s.frame.Sent = size, now
 	if err := s.out.write(&s.frame, frames); err != nil {
-		return now, now, false, s.out.explain(err, size)
+		return now, now, false, err
 	}
 	after = s.group.Clock.Now()
 	s.out.adapt(frames, after-now)
@@ -133,8 +158,34 @@ func (s *Sender) Step(now time.Duration) (after, next time.Duration, done bool, 
 	return after, after, false, nil
 }
 
+// nextBatch returns the size of the next frames, and the most that one write may hold.
+// A short frame goes alone.
+func (s *Sender) nextBatch() (size, frames int) {
+	size, frames = int(min(int64(s.spec.PayloadSize), s.bytesLeft)), s.out.batch
+	if s.owed > 0 {
+		size, frames = int(min(int64(size), s.owed)), 1
+	}
+	if s.gauge == nil {
+		return size, frames
+	}
+	most := max(s.gauge.ahead(), minWrite)
+	if s.spec.ShortFrames {
+		size = min(size, most)
+	}
+	if most < frames*size {
+		frames = max(most/size, 1)
+	}
+	if size < s.spec.PayloadSize {
+		frames = 1
+	}
+	return size, frames
+}
+
 func (s *Sender) count(began, ended time.Duration, frames, bytes int64) {
-	s.bytesLeft, s.allowed, s.framesLeft = s.bytesLeft-bytes, s.allowed-bytes, s.framesLeft-frames
+	s.bytesLeft, s.allowed, s.owed, s.wroteAt = s.bytesLeft-bytes, s.allowed-bytes, max(s.owed-bytes, 0), began
+	if s.gauge != nil {
+		s.gauge.add(bytes, ended)
+	}
 	s.lease.count(bytes)
 	s.mu.Lock()
 	defer s.mu.Unlock()

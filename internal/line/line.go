@@ -4,8 +4,8 @@
 package line
 
 import (
-	"errors"
 	"fmt"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -66,7 +66,15 @@ type Line struct {
 	unproven atomic.Bool
 	credit   atomic.Int64
 
-	closing sync.Once
+	endures atomic.Bool
+	trouble atomic.Pointer[trouble]
+	// These are the writer's: its largest datagram that went, since when it has had only
+	// errors of unknown meaning, and its limit on the socket.
+	largestSent  int
+	failingSince time.Time
+	backlog      backlog
+
+	closed  atomic.Bool
 	running sync.WaitGroup
 }
 
@@ -80,12 +88,12 @@ func New(conn transport.Line, o Options) *Line {
 	}
 	l.send = func(b []byte, _ int) error {
 		n, err := conn.Write(b)
-		if err != nil && l.MaxDatagram > 0 && errors.Is(err, syscall.EMSGSIZE) {
-			// A socket under the line also gives this once for each report of a smaller MTU.
+		if err != nil && l.MaxDatagram > 0 && (sock.IsTooLarge(err) || sock.IsRefused(err) || l.socket != nil && passes(err)) {
+			// A socket under the line gives each ICMP error once, in place of sending.
 			n, err = conn.Write(b)
 		}
 		if err == nil && n != len(b) {
-			return fmt.Errorf("the line took %d bytes of a write of %d, and gave no error", n, len(b))
+			return fmt.Errorf("%w: the line took %d bytes of %d, and gave no error", io.ErrShortWrite, n, len(b))
 		}
 		return err
 	}
@@ -123,7 +131,11 @@ func (l *Line) Write(b []byte, size int) error {
 		l.credit.Add(int64(len(b)))
 		return nil
 	}
-	return l.send(b, size)
+	if err := l.send(b, size); err != nil {
+		return l.writeFailed(err, size)
+	}
+	l.largestSent, l.failingSince = max(l.largestSent, size), time.Time{}
+	return nil
 }
 
 // earn credits bytes that came from the peer's address.
@@ -149,7 +161,9 @@ func (l *Line) Go(f func()) { l.running.Go(f) }
 // Close closes the line, and waits a short while for the goroutines from Go. It
 // may be called again.
 func (l *Line) Close() {
-	l.closing.Do(func() { l.running.Go(l.hangUp) })
+	if !l.closed.Swap(true) {
+		l.running.Go(l.hangUp)
+	}
 	freed := make(chan struct{})
 	go func() {
 		l.running.Wait()
@@ -177,14 +191,23 @@ func (l *Line) Path() *stats.Path {
 	return lineconn.PathStats(l.conn)
 }
 
-// Drops returns how often a kernel UDP socket has overflowed, or nil.
+// Drops returns how often this end has had no room for what arrived, or nil. It may
+// call the line's own DroppedDatagrams, which only reads a counter.
 func (l *Line) Drops() *int64 {
+	var drops int64
+	var known bool
 	if l.udp != nil {
-		if drops, ok := l.udp.Drops(); ok {
-			return &drops
-		}
+		drops, known = l.udp.Drops()
+	} else if queue, ok := l.conn.(interface{ DroppedDatagrams() int64 }); ok {
+		drops, known = queue.DroppedDatagrams(), true
 	}
-	return nil
+	if l.shared != nil {
+		drops += l.shared.dropped.Load()
+	}
+	if !known && drops == 0 {
+		return nil
+	}
+	return &drops
 }
 
 // SendLimits returns how many datagrams the kernel had no room to send, and the

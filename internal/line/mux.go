@@ -56,6 +56,7 @@ type Mux struct {
 
 	socket  *Socket
 	replies chan reply
+	detours *detours
 
 	mu     sync.Mutex
 	byKey  map[Key]*sharedLine // but for the anonymous ones
@@ -77,21 +78,28 @@ type reply struct {
 // A sharedLine is the part of a [Line] that belongs to its Mux.
 type sharedLine struct {
 	*Line
-	mux     *Mux
-	key     Key
-	path    atomic.Pointer[Path] // changed under the Mux's lock
-	heardAt time.Time            // these two belong to the Mux's reader
-	feed    func(Message)
+	mux  *Mux
+	key  Key
+	path atomic.Pointer[Path] // changed under the Mux's lock
+	// displaced is set while another line has that path.
+	displaced atomic.Bool
 
-	replaced atomic.Bool
-	ended    chan struct{}
-	err      error
+	// These belong to the Mux's reader.
+	heardAt    time.Time
+	feed       func(Message)
+	follower   *Follower // nil if the line cannot move
+	formerPeer Peer
+
+	moves, dropped atomic.Int64
+
+	ended chan struct{}
+	err   error
 }
 
 // Serve reads the socket until that fails for good, and then fails its lines. After
 // an error it calls retry, which may wait, to learn whether to go on.
 func (m *Mux) Serve(socket *Socket, retry func(error) bool) error {
-	m.socket, m.replies = socket, make(chan reply, maxReplies)
+	m.socket, m.replies, m.detours = socket, make(chan reply, maxReplies), newDetours()
 	m.byKey, m.byPath = map[Key]*sharedLine{}, map[pathKey]*sharedLine{}
 	var replying sync.WaitGroup
 	defer replying.Wait()
@@ -110,6 +118,9 @@ func (m *Mux) Serve(socket *Socket, retry func(error) bool) error {
 			for _, l := range m.byPath {
 				l.end(err)
 			}
+			for _, l := range m.byKey {
+				l.end(err)
+			}
 			return err
 		}
 		for i := range messages {
@@ -121,11 +132,17 @@ func (m *Mux) Serve(socket *Socket, retry func(error) bool) error {
 }
 
 func (m *Mux) dispatch(message Message, from Path) {
+	if unproven := m.detours.expire(message.Time); unproven > 0 {
+		m.Strays.Add(unproven)
+	}
 	for more := true; more; more = len(message.Data) > 0 {
 		rest := message
 		datagram := Cut(&message)
 		key, greets := m.Route(datagram)
-		switch l := m.find(key, from.Peer, greets); {
+		switch l, elsewhere := m.find(key, from.Peer, greets); {
+		case elsewhere:
+			rest.Data, rest.Segment = datagram, len(datagram)
+			m.follow(l, rest, from)
 		case l != nil && (!greets || l.key.Test == key.Test && (key.Test != 0 || rest.Time.Sub(l.heardAt) < anonymousReuse)):
 			l.heardAt = rest.Time
 			l.earn(len(rest.Data))
@@ -137,30 +154,31 @@ func (m *Mux) dispatch(message Message, from Path) {
 	}
 }
 
-// find returns the line with a key, if the datagram came by its path. Failing that,
-// it returns the line at that path, which may still know the datagram for its own,
-// and otherwise counts it as stray. A greeting does not go to one of the other kind.
-func (m *Mux) find(key Key, from Peer, greets bool) *sharedLine {
+// find returns the line with a key, if the datagram came by its path, or by another
+// and the line can move. Failing that, it returns the line at that path, which may
+// still know the datagram for its own, and otherwise counts it as stray. A greeting
+// does not go to one of the other kind.
+func (m *Mux) find(key Key, from Peer, greets bool) (l *sharedLine, elsewhere bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if l := m.byKey[key]; l != nil && l.path.Load().Peer == from {
-		return l
+	if l = m.byKey[key]; l != nil {
+		elsewhere = l.path.Load().Peer != from || l.displaced.Load()
+		if !elsewhere || l.follower != nil && !greets {
+			return l, elsewhere
+		}
 	}
-	l := m.byPath[pathKey{from, key.Test == 0}]
+	l = m.byPath[pathKey{from, key.Test == 0}]
 	if l == nil && !greets {
 		l = m.byPath[pathKey{from, key.Test != 0}]
 	}
-	return l
+	return l, false
 }
 
 // greet reports whether the datagram drew a reply or opened a line.
 func (m *Mux) greet(datagram []byte, from Path, arrived time.Time) bool {
 	g := m.Greet(datagram, fmt.Append(nil, from.Addr, from.Name), arrived)
 	if g.Reply != nil {
-		select {
-		case m.replies <- reply{from, g.Reply}:
-		default: // the client will ask again
-		}
+		m.reply(from, g.Reply)
 		return true
 	}
 	m.mu.Lock()
@@ -175,8 +193,15 @@ func (m *Mux) greet(datagram []byte, from Path, arrived time.Time) bool {
 	if !g.Offer(l.Line) {
 		return false
 	}
-	l.Move(from)
+	m.place(l, from, true)
 	return true
+}
+
+func (m *Mux) reply(to Path, datagram []byte) {
+	select {
+	case m.replies <- reply{to, datagram}:
+	default: // the client will ask again
+	}
 }
 
 func (m *Mux) newLine(key Key, from *Path) *sharedLine {
@@ -188,50 +213,56 @@ func (m *Mux) newLine(key Key, from *Path) *sharedLine {
 		l.socket, l.udp, l.udpWriter, l.Batches = m.socket.udp, m.socket.udp, w.kernel, m.socket.options.FastPaths
 	}
 	l.send = func(b []byte, size int) error {
-		if l.replaced.Load() {
-			return ErrReplaced // the new client would take the frames for its own
+		if l.displaced.Load() {
+			return nil // the client that is there now would take the frames for its own
 		}
 		return w.WriteTo(b, size, l.path.Load())
 	}
 	l.hangUp = func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		m.unlist(l)
-		l.end(net.ErrClosed)
+		m.remove(l, net.ErrClosed)
 	}
 	l.RequireProof()
 	return l
 }
 
-// Move gives a line of a [Mux] a path, in place of the one that it had, and ends
-// any line of its kind that was there. The caller has proven the address, or else
-// the line is unproven.
-func (l *Line) Move(to Path) {
-	s, m := l.shared, l.shared.mux
+// place gives a line a path, in place of any that it had, unless it has ended. A line
+// of its kind that was there ends if the newcomer has just greeted. Otherwise a NAT has
+// dealt its ports anew, and that line may yet turn up elsewhere.
+func (m *Mux) place(l *sharedLine, to Path, greeted bool) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if s.err != nil {
-		return
+	if l.err != nil {
+		return false
 	}
-	m.unlist(s)
-	at := pathKey{to.Peer, s.key.Test == 0}
+	m.vacate(l)
+	at := pathKey{to.Peer, l.key.Test == 0}
 	if old := m.byPath[at]; old != nil {
-		old.replaced.Store(true)
-		m.unlist(old)
-		old.end(ErrReplaced)
+		if old.displaced.Store(true); greeted || old.follower == nil {
+			m.remove(old, ErrReplaced)
+		}
 	}
-	s.path.Store(&to)
-	if m.byPath[at] = s; !at.anonymous {
-		m.byKey[s.key] = s
+	l.path.Store(&to)
+	l.displaced.Store(false)
+	if m.byPath[at] = l; !at.anonymous {
+		m.byKey[l.key] = l
+	}
+	return true
+}
+
+// vacate and remove need the lock.
+func (m *Mux) vacate(l *sharedLine) {
+	if at := (pathKey{l.path.Load().Peer, l.key.Test == 0}); m.byPath[at] == l {
+		delete(m.byPath, at)
 	}
 }
 
-// unlist needs the lock.
-func (m *Mux) unlist(l *sharedLine) {
-	if at := (pathKey{l.path.Load().Peer, l.key.Test == 0}); m.byPath[at] == l {
-		delete(m.byPath, at)
+func (m *Mux) remove(l *sharedLine, why error) {
+	if m.vacate(l); m.byKey[l.key] == l {
 		delete(m.byKey, l.key)
 	}
+	l.end(why)
 }
 
 // end needs the Mux's lock.

@@ -45,7 +45,7 @@ func TestALineFollowsItsClientOnlyWhenMoved(t *testing.T) {
 		if len(lines) != 2 || mux.Strays.Load() != 2 {
 			t.Fatalf("another address made %d lines and %d strays", len(lines), mux.Strays.Load())
 		}
-		lines[0].Move(*lines[1].shared.path.Load())
+		mux.place(lines[0].shared, *lines[1].shared.path.Load(), false)
 		send(first.(net.Conn), "a3")
 		send(second.(net.Conn), "a4")
 		if err := lines[1].Wait(); !errors.Is(err, ErrReplaced) || !slices.Equal(fed, []string{"a1", "a4"}) {

@@ -1,10 +1,8 @@
 package line
 
 import (
-	"errors"
 	"net"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/speedtest/speedtest/internal/udp"
@@ -16,8 +14,6 @@ const (
 	SlotSize = 1 << 16
 	// maxBatch is the most datagrams that one read asks of a batch line.
 	maxBatch = 128
-	// icmpGrace is how long a datagram has to show that an ICMP error is not the end.
-	icmpGrace = 50 * time.Millisecond
 )
 
 // A Message is one datagram, or several of one size that arrived together.
@@ -37,10 +33,13 @@ type Reader struct {
 	from net.Addr // of the last datagram, if only package net can say
 }
 
-// Read waits for messages, which are valid until the next Read. After an error
-// that is about one datagram or the route, it may be called again.
+// Read waits for messages, which are valid until the next Read. That of a [Socket]
+// outlasts errors about a route, and that of a line does after [Line.Endure].
 func (r *Reader) Read() ([]Message, error) {
 	messages, err := r.read()
+	for failures := 0; err != nil && r.outlasts(err, failures); failures++ {
+		messages, err = r.read()
+	}
 	if r.line != nil && r.line.Unproven() {
 		for i := range messages {
 			r.line.earn(len(messages[i].Data))
@@ -59,7 +58,7 @@ func (l *Line) NewReader(memory int) *Reader {
 	batcher, batches := l.conn.(transport.BatchLine)
 	switch {
 	case l.udp != nil:
-		r.read = readConnected(l.udp, max(memory/SlotSize, 1))
+		r.read = l.udp.NewReader(max(memory/SlotSize, 1), SlotSize).Read
 	case batches && memory > 0:
 		r.read = readBatches(batcher, min(max(memory/l.MaxDatagram, 1), maxBatch), l.MaxDatagram)
 	default:
@@ -72,10 +71,6 @@ func readSingly(size int, read func([]byte) (int, error)) func() ([]Message, err
 	buf, messages, opened := make([]byte, size), make([]Message, 1), time.Now()
 	return func() ([]Message, error) {
 		n, err := read(buf)
-		for err != nil && errors.Is(err, syscall.EMSGSIZE) {
-			// A socket under the line has heard of a smaller MTU.
-			n, err = read(buf)
-		}
 		if err != nil {
 			return nil, err
 		}
@@ -87,33 +82,6 @@ func readSingly(size int, read func([]byte) (int, error)) func() ([]Message, err
 // Now returns the time, given an earlier one, at half the cost of time.Now. Its wall
 // clock follows the monotonic one from then on.
 func Now(earlier time.Time) time.Time { return earlier.Add(time.Since(earlier)) }
-
-// readConnected reads a kernel socket. An ICMP error overtakes what is queued, such
-// as the report of a peer that has since gone, so it stands only if nothing
-// follows. If the peer is gone, our next datagram draws another.
-func readConnected(socket *udp.Conn, slots int) func() ([]Message, error) {
-	reader := socket.NewReader(slots, SlotSize)
-	return func() ([]Message, error) {
-		messages, first := reader.Read()
-		if !fromKernel(first) {
-			return messages, first
-		}
-		// Setting a deadline fails only on a closed socket, as Read will tell.
-		_ = socket.SetReadDeadline(time.Now().Add(icmpGrace))
-		defer func() { _ = socket.SetReadDeadline(time.Time{}) }()
-		for err := first; fromKernel(err); {
-			if messages, err = reader.Read(); err == nil {
-				return messages, nil
-			}
-		}
-		return nil, first
-	}
-}
-
-func fromKernel(err error) bool {
-	_, ok := errors.AsType[syscall.Errno](err)
-	return ok
-}
 
 func readBatches(conn transport.BatchLine, slots, size int) func() ([]Message, error) {
 	all, sizes, messages := make([]byte, slots*size), make([]int, slots), make([]Message, slots)

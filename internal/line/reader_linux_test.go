@@ -1,7 +1,6 @@
 package line
 
 import (
-	"errors"
 	"net"
 	"testing"
 
@@ -24,6 +23,7 @@ func TestARefusalDoesNotHideWhatCameBeforeIt(t *testing.T) {
 		line := New(conn, Options{FastPaths: fastPaths})
 		defer line.Close()
 		reader := line.NewReader(0)
+		line.Endure()
 
 		check(peer.WriteTo([]byte("last"), conn.LocalAddr()))
 		// Connected to itself, the peer keeps its port and refuses us.
@@ -36,13 +36,8 @@ func TestARefusalDoesNotHideWhatCameBeforeIt(t *testing.T) {
 		if got, err := reader.Read(); err != nil || string(got[0].Data) != "last" {
 			t.Fatalf("fast paths %v: got %v, %v", fastPaths, got, err)
 		}
-
-		_, writeErr := conn.Write([]byte{1})
-		if writeErr == nil {
-			_, err = reader.Read()
-		}
-		if err := errors.Join(writeErr, err); !errors.Is(err, unix.ECONNREFUSED) {
-			t.Errorf("fast paths %v: with nothing queued: %v", fastPaths, err)
+		if got := line.Trouble(); got != "connection refused" {
+			t.Errorf("fast paths %v: the trouble was %q", fastPaths, got)
 		}
 	}
 }

@@ -15,8 +15,15 @@ type Report struct {
 	Evidence
 	// Fallback says why a fast path had to be given up.
 	Fallback string
-	// Probes counts the distinct probes that a server got in each round.
-	Probes [Rounds]int64
+	// Trouble is the latest error that the line outlasted.
+	Trouble string
+	// Moves counts the times that a server has followed its client to another address.
+	Moves int64
+	// Probes counts the distinct probes that a server got in each round, and ProbeDrops
+	// those that it had no room for. Limit is how long it lets a line of probes run.
+	Probes     [Rounds]int64
+	ProbeDrops int64
+	Limit      time.Duration
 	Completion
 }
 
@@ -48,7 +55,9 @@ type Sending struct {
 	// The Span runs from the first write to the end of the last, or when paced to the
 	// next frame's due time if that is later.
 	Span
-	Forgiven   time.Duration
+	Forgiven time.Duration
+	// Paused is the time for which it sent only a trickle, as the peer was silent.
+	Paused     time.Duration
 	LocalDrops int64
 	// MaxDatagram is the largest UDP payload that the path takes whole, or 0.
 	MaxDatagram int
@@ -63,6 +72,8 @@ type Receiving struct {
 	FromFirstWrite bool
 	// Heard counts all payload, warm-up and repeats too. It shows progress.
 	Heard int64
+	// Stall is the longest in which no line of the test got any, or zero if none came.
+	Stall stats.Stall
 	// Damage is the first that was found.
 	Damage *Damage
 	// Stamped is set if the arrival times are the kernel's.
@@ -104,8 +115,9 @@ type Evidence struct {
 	CPULimit, Process int64
 	// Stalled is the longest time for which the process is known not to have run.
 	Stalled time.Duration
-	// OtherTraffic is the payload that a server's other tests moved meanwhile.
-	OtherTraffic int64
+	// OtherTraffic is the payload that a server's other tests moved meanwhile, and
+	// OtherBefore what they moved from the test's first line until this one.
+	OtherTraffic, OtherBefore int64
 	// Ports are a TCP line's, and are equal at both ends if nothing forwards it.
 	Ports int64
 }

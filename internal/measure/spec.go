@@ -83,6 +83,10 @@ type Options struct {
 	LoadFollows bool
 	// MaxDatagram is the limit of the client's line, or 0 if it has none.
 	MaxDatagram int
+	// ShortFrames lets a sender on a slow stream use frames below the payload size.
+	ShortFrames bool
+	// MoveKey is the public key with which the client proves a new address, or empty.
+	MoveKey string
 }
 
 // Caps are a server's limits on the real traffic of one direction of a test. Zero

@@ -30,6 +30,7 @@ type lossEvidence struct {
 	reorderDepth         uint64 // the furthest that a request has been displaced
 	duplicated           bool   // the server answered a probe twice
 	surplus              bool   // between two replies it answered more than was sent
+	recounted            bool   // a new session has begun the numbers again
 }
 
 // SetServerReceived gives the number of distinct probes that reached the server
@@ -38,7 +39,7 @@ func (m *LatencyMeter) SetServerReceived(n int64) { m.evidence.total, m.evidence
 
 func (m *LatencyMeter) weighCount(probe *probeRecord, reply ProbeReply) {
 	e := &m.evidence
-	if reply.Count <= 0 || reply.Count == probe.count {
+	if e.recounted = e.recounted || reply.First > 0; e.recounted || reply.Count <= 0 || reply.Count == probe.count {
 		return
 	}
 	e.duplicated = e.duplicated || probe.count != 0
@@ -62,7 +63,7 @@ func (m *LatencyMeter) weighWindow(reply ProbeReply) {
 	}
 	e := &m.evidence
 	e.hasWindow = true
-	for k := range uint64(64) {
+	for k := range min(reply.Sequence-reply.First, 63) + 1 {
 		probe := m.record(reply.Sequence - k)
 		if probe == nil {
 			return
@@ -93,7 +94,7 @@ func (m *LatencyMeter) splitLoss() (up, down int64, ok bool) {
 		up = e.lostBy[witnessedAbsent]
 	}
 	missingReplies := e.topCount - e.countsSeen
-	if e.topCount == 0 || missingReplies < 0 {
+	if e.topCount == 0 || missingReplies < 0 || e.recounted {
 		return up, down, e.hasWindow
 	}
 	up = min(max(up, m.lostBeforeTopCount()-missingReplies), m.lost-down)

@@ -1,6 +1,7 @@
 package meter
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/speedtest/speedtest/stats"
@@ -36,6 +37,10 @@ type LatencyMeter struct {
 	settled uint64 // every probe below this is answered or lost
 	front   uint64 // one more than the highest sequence answered
 	longest time.Duration
+	// stall is the longest run of probes that were given up. The latest began at lostSince,
+	// which is the zero time once it is over.
+	stall     stats.Stall
+	lostSince time.Time
 
 	received, lost, duplicates, late, stray, missed int64
 
@@ -85,6 +90,9 @@ func (m *LatencyMeter) Send(due, sent time.Time) uint64 {
 
 // Sent returns the number of probes sent, which is the next one's sequence.
 func (m *LatencyMeter) Sent() uint64 { return m.next }
+
+// Answered reports whether any probe has been.
+func (m *LatencyMeter) Answered() bool { return m.received > 0 }
 
 // InFlight returns the number of probes that are neither answered nor lost.
 func (m *LatencyMeter) InFlight() int64 { return int64(m.next) - m.received - m.lost }
@@ -192,11 +200,18 @@ func (m *LatencyMeter) Expire(now time.Time) {
 func (m *LatencyMeter) settleOldest() {
 	sequence := m.settled
 	m.settled++
-	if probe := m.record(sequence); !probe.answered {
-		probe.lost = true
-		m.lost++
-		m.evidence.lostBy[probe.witness]++
-		m.emit(stats.Probe{Sequence: sequence, Status: stats.ProbeLost, Sent: probe.sent})
+	probe := m.record(sequence)
+	if probe.answered {
+		m.lostSince = time.Time{}
+		return
+	}
+	probe.lost = true
+	m.lost++
+	m.evidence.lostBy[probe.witness]++
+	m.emit(stats.Probe{Sequence: sequence, Status: stats.ProbeLost, Sent: probe.sent})
+	m.lostSince = cmp.Or(m.lostSince, probe.sent)
+	if length := cmp.Or(m.record(sequence+1), probe).sent.Sub(m.lostSince); length > m.stall.Length {
+		m.stall = stats.Stall{Start: m.lostSince.Sub(m.start), Length: length}
 	}
 }
 
@@ -216,6 +231,9 @@ func (m *LatencyMeter) Summary() stats.Latency {
 		UpstreamDelay: m.upstream.summary(), DownstreamDelay: m.downstream.summary(),
 		IPDV: m.ipdv.Summary(), UpstreamIPDV: m.upstreamIPDV.Summary(), DownstreamIPDV: m.downstreamIPDV.Summary(),
 		TimerError: m.timerError.Summary(),
+	}
+	if m.stall.Length > 0 {
+		l.LongestStall = new(m.stall)
 	}
 	if up, down, ok := m.splitLoss(); ok {
 		l.LostUpstream, l.LostDownstream = &up, &down

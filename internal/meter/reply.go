@@ -16,6 +16,8 @@ type ProbeReply struct {
 	// Window has bit k set if the server has had probe Sequence − k. A request
 	// that arrives out of order may clear the rest. It is 0 if there is none.
 	Window uint64
+	// First is the first probe of the server's session, from which Count and Window begin.
+	First uint64
 }
 
 // A ProbeStamp is a reading of the server's clocks. The zero value is none.

@@ -65,11 +65,16 @@ type Prober struct {
 	stopped  bool // no more probes will be sent
 	finished bool // no more replies will be counted
 	sendErr  error
+
+	accounts    Account // the sum of the sessions', if settled
+	settled     bool
+	reconnects  int64
+	lastFailure string
 }
 
 // New returns a Prober that is ready to run.
 func New(config Config) *Prober {
-	p := &Prober{config: config, attention: make(chan struct{}, 1), slots: math.MaxInt64}
+	p := &Prober{config: config, attention: make(chan struct{}, 1), slots: math.MaxInt64, accounts: Account{Final: true}}
 	if config.Duration > 0 && config.Interval > 0 {
 		p.slots = int64((config.Duration-1)/config.Interval) + 1
 	}
@@ -271,18 +276,22 @@ func (p *Prober) Receive(reply Reply) bool {
 	return reply.Sequence < p.meter.Sent()
 }
 
-// SetServerReceived gives the exact number of distinct probes that reached the
-// server, for a wire that can tell once Run has returned.
-func (p *Prober) SetServerReceived(n int64) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.meter.SetServerReceived(n)
-}
-
 // Summary returns the figures so far. Probes that are not yet overdue are in
 // flight, not lost.
 func (p *Prober) Summary() stats.Latency {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.meter.Summary()
+	a := &p.accounts
+	if p.settled && a.Final {
+		p.meter.SetServerReceived(a.Received)
+	}
+	l := p.meter.Summary()
+	l.LocalDrops, l.ServerDrops, l.Moves, l.Stray = a.LocalDrops, a.ServerDrops, a.Moves, l.Stray+a.Strays
+	l.Reconnects, l.LastFailure = p.reconnects, p.lastFailure
+	if l.LostUpstream != nil {
+		// What the server dropped looks the same as what never reached it.
+		doubt := min(*l.LostUpstream, a.ServerDrops)
+		l.LostUpstream, l.LostUndetermined = new(*l.LostUpstream-doubt), l.LostUndetermined+doubt
+	}
+	return l
 }

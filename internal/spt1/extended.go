@@ -31,6 +31,10 @@ type extended struct {
 	reached, told, peerReached  extension.Milestones
 	beatAt, askedAt, reportedAt time.Time
 	answerAt                    uint64 // the timestamp of a repeated ANSWER
+	// asks is set while a quiet peer is being asked to answer, as it last was at probedAt.
+	asks     bool
+	probedAt time.Time
+	nonce    []byte // of the newest MOVE
 
 	// marks are the server's that the client may not have. newest is the last that the
 	// client holds, or that the server has written.
@@ -81,6 +85,8 @@ func (x *extended) receive(m *Machine, h *frame.Header, whole []byte) error {
 		return repeated(!server)
 	case frame.Probe, frame.Echo:
 		return x.probes.receive(m, h, body)
+	case frame.Move:
+		return x.receiveMove(m, body)
 	}
 	status, err := extension.DecodeStatus(body)
 	if err != nil {
@@ -238,7 +244,9 @@ func (x *extended) advance(m *Machine) {
 	if m.spec.Lossy && !x.askedAt.IsZero() && m.repeatDue(&x.askedAt) {
 		m.queue(sayStatus)
 	}
-	x.heartbeat(m)
+	if x.heartbeat(m); m.phase >= control.Running {
+		x.watchSilence(m)
+	}
 }
 
 // readyToReport is for an end whose traffic is over. The server speaks last, so that
@@ -265,10 +273,14 @@ func (x *extended) over(m *Machine) bool {
 		m.Due(m.traffic.HeardAt.Add(reportLinger+2*m.spec.RTT)) || m.Due(x.reportedAt.Add(control.MaxSilence)))
 }
 
+func (m *Machine) heartbeatPeriod() time.Duration {
+	return min(max(m.spec.Interval, minHeartbeat), maxHeartbeat)
+}
+
 // heartbeat keeps step with the intervals, so that each has fresh figures from
 // the sender's transport.
 func (x *extended) heartbeat(m *Machine) {
-	period, started := min(max(m.spec.Interval, minHeartbeat), maxHeartbeat), m.watchdog.Started
+	period, started := m.heartbeatPeriod(), m.watchdog.Started
 	if x.beatAt.Before(started) {
 		x.beatAt = started
 	}
@@ -295,6 +307,9 @@ func (x *extended) compose(m *Machine, queued message, local *measure.Report) (f
 	if queued&sayAck != 0 {
 		frames = append(frames, seal(frame.Ack, 0, max(x.answerAt, m.request.header.Time), nil))
 	}
+	if queued&sayMove != 0 {
+		frames = append(frames, x.moveAnswer(m))
+	}
 	if queued&sayEchoes != 0 {
 		frames = x.probes.appendEchoes(frames, m)
 	}
@@ -302,7 +317,9 @@ func (x *extended) compose(m *Machine, queued message, local *measure.Report) (f
 		return frames
 	}
 	status, t := extension.Status{Reached: x.reached, Report: *local}, x.unacknowledged(m)
-	status.Probes = x.probes.distinct()
+	if x.probes.report(m, &status.Report); x.asks && t == frame.Progress {
+		t = frame.Start // which is always answered
+	}
 	if err := m.closing.err; err != nil {
 		t, status.Code, status.Reason = frame.Error, measure.CodeOf(err), err.Error()
 	} else {

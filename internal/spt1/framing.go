@@ -80,7 +80,7 @@ func stampTime(stamp uint64) time.Duration {
 
 // header returns a header with the fields that all frames of the line share.
 func (w *framing) header(t frame.Type, flags frame.Flags) frame.Header {
-	return frame.Header{Type: t, Flags: w.flags&commonFlags | flags, Stream: w.stream, Aux2: w.testID}
+	return frame.Header{Type: t, Flags: w.flags&(commonFlags|extension.OfProbes) | flags, Stream: w.stream, Aux2: w.testID}
 }
 
 // owns reports whether a frame belongs to this line.

@@ -1,6 +1,7 @@
 package spt1
 
 import (
+	"crypto/ed25519"
 	"slices"
 	"time"
 
@@ -21,6 +22,10 @@ const (
 // set if the server turns out to be, and has the RTT.
 func NewClient(spec measure.Spec, key []byte, clock measure.Clock) *Machine {
 	m := newMachine(measure.Client, &greeter{key: key}, clock, spec.MaxDatagram)
+	if spec.MaxDatagram > 0 && !spec.Plain {
+		public, private, _ := ed25519.GenerateKey(nil) // the system's source does not fail
+		spec.MoveKey, m.moveKey = string(public), private
+	}
 	m.agreement.Spec = spec
 	m.wire = framing{
 		stream: uint32(spec.Stream), testID: spec.TestID,

@@ -4,6 +4,7 @@
 package spt1
 
 import (
+	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/control"
+	"github.com/speedtest/speedtest/internal/extension"
 	"github.com/speedtest/speedtest/internal/measure"
 )
 
@@ -44,7 +46,7 @@ type dialect interface {
 }
 
 // A message is a set of things to be said.
-type message uint8
+type message uint16
 
 const (
 	sayGreeting message = 1 << iota
@@ -55,6 +57,7 @@ const (
 	saySenderReport
 	sayReceiverReport
 	sayEchoes
+	sayMove
 )
 
 // A Machine is one end of one line. It has what the dialects share: the phase, the
@@ -68,6 +71,8 @@ type Machine struct {
 	wire      framing
 	// maxDatagram is the line's limit, or 0 on a stream.
 	maxDatagram int
+	// moveKey signs a client's proof of a new address. It is nil if the line cannot move.
+	moveKey ed25519.PrivateKey
 
 	clock    measure.Clock
 	watchdog control.Watchdog
@@ -207,6 +212,7 @@ func (m *Machine) agree() {
 	if m.wire.payloadSize = 0; spec.Carries(m.role.Inbound()) {
 		m.wire.payloadSize = spec.PayloadSize
 	}
+	m.wire.flags |= flagIf(spec.Workload == measure.Probes, extension.OfProbes)
 	a.Framing, a.Expects = &m.wire, payloadOf(spec, m.wire.peerSalts)
 	a.Sends = a.Expects
 	m.phase, m.output.queued = control.Agreed, 0

@@ -16,7 +16,7 @@ const (
 	echoFields = 5 * 8
 	// MinProbeSize is the size of the smallest PROBE, header and all.
 	MinProbeSize = frame.HeaderSize + echoFields + extension.ChecksumSize
-	// maxEchoBytes bounds the echoes that wait for a blocked writer.
+	// maxEchoBytes bounds the echoes that wait for a blocked writer. The reader then waits too.
 	maxEchoBytes = 128 << 10
 )
 
@@ -39,6 +39,7 @@ type probeLine struct {
 	rounds    [measure.Rounds]probeRound
 	echoes    []echo
 	echoBytes int
+	dropped   int64
 }
 
 type probeRound struct {
@@ -63,12 +64,17 @@ func (p *probeLine) receive(m *Machine, h *frame.Header, body []byte) error {
 		m.actions.Echo, m.actions.Round = &p.reply, int(h.Aux1)
 		return nil
 	}
-	if m.actions.Load = h.Length; m.accepted() && p.echoBytes < maxEchoBytes {
+	switch m.actions.Load = h.Length; {
+	case !m.accepted():
+	case p.echoBytes >= maxEchoBytes:
+		p.dropped++
+	default:
 		round := &p.rounds[h.Aux1]
 		history := round.add(h.Sequence)
 		p.echoBytes += frame.HeaderSize + h.Length
 		p.echoes = append(p.echoes, echo{h.Aux1, h.Sequence, len(body), m.arrived, uint64(round.count), history})
 		m.queue(sayEchoes)
+		m.actions.Backlog = p.echoBytes >= maxEchoBytes
 	}
 	return nil
 }
@@ -85,8 +91,12 @@ func (r *probeRound) add(sequence uint64) (history uint64) {
 	return r.window>>age | 1
 }
 
-func (p *probeLine) distinct() [measure.Rounds]int64 {
-	return [...]int64{p.rounds[measure.Idle].distinct, p.rounds[measure.Loaded].distinct}
+// report adds a server's account of the probes.
+func (p *probeLine) report(m *Machine, r *measure.Report) {
+	if m.role == measure.Server && m.spec.Workload == measure.Probes {
+		r.Probes = [...]int64{p.rounds[measure.Idle].distinct, p.rounds[measure.Loaded].distinct}
+		r.ProbeDrops, r.Limit = r.ProbeDrops+p.dropped, m.watchdog.Limit()
+	}
 }
 
 func (p *probeLine) appendEchoes(frames [][]byte, m *Machine) [][]byte {

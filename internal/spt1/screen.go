@@ -37,7 +37,7 @@ type secret struct {
 }
 
 // Route returns the line that a datagram on a shared socket is for, and whether it may
-// open one. A plain frame has no test, and only a PROBE shows its workload.
+// open one. A plain frame has no test.
 func Route(datagram []byte) (test uint64, stream uint32, workload measure.Workload, greets bool) {
 	var h frame.Header
 	if _, err := h.DecodeDatagram(datagram); err != nil {
@@ -46,7 +46,7 @@ func Route(datagram []byte) (test uint64, stream uint32, workload measure.Worklo
 	if h.Flags&frame.Extended != 0 && (h.Type != frame.Hello || extension.Offered(&h)) {
 		test, stream = h.Aux2, h.Stream
 	}
-	if h.Type == frame.Probe {
+	if h.Type == frame.Probe || test != 0 && h.Flags&extension.OfProbes != 0 {
 		workload = measure.Probes
 	}
 	return test, stream, workload, h.Type == frame.Hello || h.Type == frame.Answer

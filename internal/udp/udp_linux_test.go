@@ -116,13 +116,8 @@ func TestRefusalIsReportedAndSurvived(t *testing.T) {
 		if _, err := r.Read(); !errors.Is(err, syscall.ECONNREFUSED) {
 			t.Fatalf("read: %v", err)
 		}
-		var err error
-		for start := time.Now(); err == nil && time.Since(start) < patience; {
-			err = w.Write([]byte{1}, 1)
-		}
-		if !errors.Is(err, syscall.ECONNREFUSED) || !strings.Contains(err.Error(), addrOf(server.socket).String()) {
-			t.Fatalf("write: %v", err)
-		}
+		// The refusal of this one waits in the socket, and must not cost the next its turn.
+		must(t, w.Write([]byte{1}, 1))
 		connect(addrOf(client.socket))
 		roundTrip(t, w, server.NewReader(2, maxLength), 30, 10)
 		roundTrip(t, server.NewWriter(Peer{Addr: addrOf(client.socket)}), r, 30, 10)

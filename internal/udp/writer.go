@@ -6,12 +6,18 @@ import (
 	"net"
 	"net/netip"
 	"sync/atomic"
-	"syscall"
+
+	"github.com/speedtest/speedtest/internal/sock"
 )
 
-// sizeRetries is how often a send that fails with EMSGSIZE is tried again. A
-// router's complaint about an earlier datagram gives that error too, but only once.
-const sizeRetries = 4
+// sendRetries is how often a send is tried again if its error may be old news.
+const sendRetries = 4
+
+// mayBeOldNews reports whether err can be an ICMP message about an earlier datagram.
+// A connected socket gives each of those once, in place of sending.
+func mayBeOldNews(err error) bool {
+	return sock.IsTooLarge(err) || sock.IsRefused(err) || sock.IsUnreachable(err)
+}
 
 // A Writer sends datagrams to one peer, for one goroutine. Any number of
 // Writers may share a [Conn].
@@ -60,9 +66,8 @@ func (w *Writer) SetTOS(tos byte) error {
 // but possibly the last. An empty b sends nothing.
 //
 // It waits for space in the socket's buffer; a past write deadline or Close on
-// the socket ends the wait. After an error, such as [syscall.ECONNREFUSED] on
-// a connected socket, some of b may have been sent and the Writer remains
-// usable.
+// the socket ends the wait. After an error, such as that of a lost route, some
+// of b may have been sent and the Writer remains usable.
 func (w *Writer) Write(b []byte, segment int) error {
 	switch {
 	case len(b) == 0:
@@ -94,12 +99,12 @@ func (w *Writer) writeEach(b []byte, segment int) error {
 	for len(b) > 0 {
 		n := min(segment, len(b))
 		var err error
-		for range 1 + sizeRetries {
-			if _, _, err = w.conn.socket.WriteMsgUDPAddrPort(b[:n], w.control, w.peer.Addr); !errors.Is(err, syscall.EMSGSIZE) {
+		for range 1 + sendRetries {
+			if _, _, err = w.conn.socket.WriteMsgUDPAddrPort(b[:n], w.control, w.peer.Addr); err == nil || !mayBeOldNews(err) {
 				break
 			}
 		}
-		if errors.Is(err, syscall.ENOBUFS) {
+		if err != nil && sock.IsNoRoom(err) {
 			w.dropped.Add(1)
 		} else if err != nil {
 			if op, ok := errors.AsType[*net.OpError](err); ok && w.conn.connected() {

@@ -137,8 +137,8 @@ func (w *Writer) send() error {
 	s := &w.batch
 	if s.try == nil {
 		s.try = func(fd uintptr) {
-			for range 1 + sizeRetries {
-				if s.n, s.errno = mmsg(unix.SYS_SENDMMSG, fd, s.headers); s.errno != unix.EMSGSIZE {
+			for range 1 + sendRetries {
+				if s.n, s.errno = mmsg(unix.SYS_SENDMMSG, fd, s.headers); s.errno == 0 || s.errno == unix.EAGAIN || !mayBeOldNews(s.errno) {
 					return
 				}
 			}

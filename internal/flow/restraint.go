@@ -1,0 +1,53 @@
+package flow
+
+import (
+	"math"
+	"time"
+)
+
+// This file has the two cases in which a sender offers less than its line would take.
+
+const (
+	// A timed test on a stream keeps one write, and what its own socket holds unsent,
+	// each to one part in aheadShare of what it wrote in about the last second. All of
+	// that has to cross the path after the time is up.
+	aheadShare = 8
+	// minWrite keeps headers to about 1% of the bytes. It takes 1.2 s at 28 kbit/s.
+	minWrite = 4 << 10
+
+	// trickleRate is the bits per second that a whole test sends to a silent peer. It
+	// times the end of an outage to a tenth of a second, with default datagrams.
+	trickleRate = 100_000
+)
+
+// A gauge follows the rate at which a line takes bytes.
+type gauge struct {
+	recent float64 // about those of the last second
+	at     time.Duration
+}
+
+func (g *gauge) add(bytes int64, now time.Duration) {
+	g.recent, g.at = g.recent/(1+(now-g.at).Seconds())+float64(bytes), now
+}
+
+// ahead returns how many bytes the sender may be ahead of the path.
+func (g *gauge) ahead() int { return int(min(g.recent/aheadShare, math.MaxInt32/2)) }
+
+// SetTrickle slows the Sender to a trickle, or lets it go on.
+func (s *Sender) SetTrickle(on bool) { s.trickles.Store(on) }
+
+// trickleDue returns when the next frame of a trickle may go.
+func (s *Sender) trickleDue() time.Duration {
+	bits := float64(s.spec.PayloadSize) * 8 * float64(s.spec.Streams)
+	return s.wroteAt + time.Duration(bits/trickleRate*float64(time.Second))
+}
+
+// noteHeld counts the time for which a trickle has held frames back.
+func (s *Sender) noteHeld(now time.Duration) {
+	if held := now - s.heldSince; !s.frame.Warmup {
+		s.mu.Lock()
+		s.sent.Paused += held
+		s.mu.Unlock()
+	}
+	s.heldSince = 0
+}

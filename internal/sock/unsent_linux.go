@@ -1,0 +1,30 @@
+package sock
+
+import (
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// LimitUnsent makes writes to a TCP socket wait while it holds so many bytes that it has
+// not yet sent. With 0, it goes back to the system's limit. That is no limit on the
+// window. It reports whether the socket has the option.
+func LimitUnsent(c syscall.Conn, bytes int) bool {
+	return control(c, func(fd descriptor) error {
+		return unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, bytes)
+	}) == nil
+}
+
+// AwaitRoom waits until the socket holds less than half of that limit, or has failed. A
+// write would first fill up the last segment, which may be 64 KiB.
+func AwaitRoom(c syscall.Conn) {
+	raw, err := c.SyscallConn()
+	if err != nil {
+		return
+	}
+	// Polling also asks the kernel to raise an event when there is room.
+	_ = raw.Write(func(fd uintptr) bool { // the next write gives any error
+		n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, 0)
+		return n > 0 || err != nil
+	})
+}

@@ -1,0 +1,11 @@
+//go:build !linux
+
+package sock
+
+import "syscall"
+
+// LimitUnsent needs Linux.
+func LimitUnsent(syscall.Conn, int) bool { return false }
+
+// AwaitRoom does too.
+func AwaitRoom(syscall.Conn) {}
