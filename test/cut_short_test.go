@@ -99,16 +99,20 @@ func TestNoFigureIsAboveThePathHoweverATestEnds(t *testing.T) {
 		virtual(t, fmt.Sprint(seed, " ", cause), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 2))
 			up, down, config := randomLink(random), randomLink(random), randomConfig(random)
-			serve := pick(random, serveStreams, serveDatagrams, servePackets)
+			serve := pick(random, nil, serveDatagrams, servePackets) // nil is a stream
 			if config.Plain = config.Bytes == 0 && !config.Incompressible && random.IntN(5) == 0; config.Plain {
-				serve = serveStreams
+				serve = nil
 			}
 			if up.Rate*down.Rate > 0 && random.IntN(2) == 0 {
-				serve, config.Rate, config.PayloadSize = serveStreams, speedtest.Unlimited, pick(random, 1000, 50_000)
+				serve, config.Rate, config.PayloadSize = nil, speedtest.Unlimited, pick(random, 1000, 50_000)
 			}
 			var count ledger
+			path := count.path(up, down, seed)
+			if serve == nil {
+				serve, path = serveStreams, streamPath(up, down, seed)
+			}
 			after := time.Duration(random.Int64N(int64(pick(random, 20*ms, config.Warmup+config.Duration))))
-			results := cutShort(t, config, serve, count.path(up, down, seed), cause, after)
+			results := cutShort(t, config, serve, path, cause, after)
 			for _, res := range results {
 				for direction, flow := range res.Flows {
 					link, carried := up, count.up.Counts()

@@ -248,6 +248,12 @@ func randomLink(random *rand.Rand) netsim.Link {
 	return link
 }
 
+// streamPath makes a path of random links, less what only datagrams can suffer.
+func streamPath(up, down netsim.Link, seed uint64) *netsim.Path {
+	up.Duplicate, down.Duplicate = 0, 0
+	return must(netsim.New(netsim.Config{Up: up, Down: down, Seed: seed}))
+}
+
 func randomConfig(random *rand.Rand) speedtest.Config {
 	config := speedtest.Config{
 		Direction: pick(random, speedtest.Upload, speedtest.Download, speedtest.Bidirectional),
@@ -302,7 +308,7 @@ func TestStreamsDeliverEverythingOnRandomLinks(t *testing.T) {
 			if config.Mode = pick(random, speedtest.TCP, speedtest.UDP); up.Rate*down.Rate > 0 && random.IntN(2) == 0 {
 				config.Rate, config.PayloadSize = speedtest.Unlimited, pick(random, 1000, 50_000)
 			}
-			dialer := serveStreams(t, new(speedtest.Server), must(netsim.New(netsim.Config{Up: up, Down: down, Seed: seed})))
+			dialer := serveStreams(t, new(speedtest.Server), streamPath(up, down, seed))
 			res := succeed(t, config, dialer)
 			for direction, flow := range res.Flows {
 				if r := flow.Receiver; r.Bytes != flow.Sender.Bytes || r.Lost+r.Duplicates+r.OutOfOrder+r.Stray != 0 {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math"
 	"net"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -200,7 +201,11 @@ func TestDamageToPooledBytesIsLocated(t *testing.T) {
 func TestDefaultDatagramsCrossTheSmallestIPv6Path(t *testing.T) {
 	const ipv6MinMTU, headers = 1280, 40 + 8
 	eachLine(t, func(t *testing.T, serve serveFunc) {
-		dialer := serve(t, new(speedtest.Server), symmetric(netsim.Link{Delay: ms, MTU: ipv6MinMTU - headers}))
+		link := netsim.Link{Delay: ms}
+		if !strings.HasSuffix(t.Name(), "/streams") { // a stream has no MTU
+			link.MTU = ipv6MinMTU - headers
+		}
+		dialer := serve(t, new(speedtest.Server), symmetric(link))
 		res := succeed(t, speedtest.Config{Mode: speedtest.UDP, Direction: speedtest.Bidirectional, Duration: time.Second}, dialer)
 		if res.Settings.PayloadSize != 1152 || res.Upload.Receiver.Lost+res.Download.Receiver.Lost != 0 || res.Findings != nil {
 			t.Errorf("%+v found %v", res.Settings, res.Findings)
