@@ -13,13 +13,14 @@ type Fate int
 const (
 	// Delivered means that the packet reached the receiver's buffer.
 	Delivered Fate = iota
-	// Lost means that Loss or a Script dropped it.
+	// Lost means that Loss, an Outage or a Script dropped it.
 	Lost
 	// QueueDrop means that the bottleneck's queue was full.
 	QueueDrop
 	// Oversize means that it was over the MTU.
 	Oversize
-	// ReceiverDrop means that the receiver was closed or its buffer full.
+	// ReceiverDrop means that the receiver was closed, its buffer full, or
+	// its address changed by [Path.Rebind].
 	ReceiverDrop
 )
 
@@ -108,6 +109,13 @@ func (l *ledger) enter(size int) {
 	l.Sent++
 	l.InFlight++
 	l.SentBytes += int64(size)
+}
+
+// withdraw undoes enter.
+func (l *ledger) withdraw(size int) {
+	l.Sent--
+	l.InFlight--
+	l.SentBytes -= int64(size)
 }
 
 func (l *ledger) settle(e *Event) {

@@ -23,7 +23,8 @@ type DatagramConn struct {
 }
 
 // DatagramPipe returns the two ends of a new datagram line. When one is closed,
-// the other reads what was still on its way and then EOF.
+// the other reads what was still on its way and then EOF. If a link has a
+// SendBuffer, which the line would ignore, reads and writes fail.
 func (p *Path) DatagramPipe() (client, server *DatagramConn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -31,17 +32,19 @@ func (p *Path) DatagramPipe() (client, server *DatagramConn) {
 }
 
 func (p *Path) datagramPair(serverAddr netip.AddrPort) (client, server *DatagramConn) {
-	line, clientAddr := p.newLine()
+	line, clientAddr := p.newLine(datagramKind), p.newClientAddress()
 	client, server = new(DatagramConn), new(DatagramConn)
 	client.init(&p.down, &p.up, net.UDPAddrFromAddrPort(clientAddr))
 	server.init(&p.up, &p.down, net.UDPAddrFromAddrPort(serverAddr))
 	client.connect(line, &server.datagramSocket)
 	server.connect(line, &client.datagramSocket)
+	line.rebind = func() { client.flow.cut, server.flow.cut = true, true }
 	return client, server
 }
 
-func (c *DatagramConn) connect(line int, peer *datagramSocket) {
-	c.remote, c.flow = peer.local, c.out.newFlow(line, peer.receive)
+func (c *DatagramConn) connect(l *line, peer *datagramSocket) {
+	c.join(l)
+	c.remote, c.flow = peer.local, c.out.newFlow(l.number, peer.receive)
 	c.flow.from = c.local
 	c.hangUp = c.sendEnding
 }
@@ -97,7 +100,7 @@ func (c *DatagramConn) endWrites(peerErr error) {
 func (p *Path) ListenPacket() (net.PacketConn, transport.Dialer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	server := &packetConn{flows: make(map[netip.AddrPort]*flow)}
+	server := &packetConn{clients: make(map[netip.AddrPort]*binding)}
 	server.init(&p.up, &p.down, net.UDPAddrFromAddrPort(p.newServerAddress()))
 	server.stray = p.down.newFlow(-1, func(*packet) bool { return false })
 	return server, transport.DialerFunc(server.dial)
@@ -105,8 +108,14 @@ func (p *Path) ListenPacket() (net.PacketConn, transport.Dialer) {
 
 type packetConn struct {
 	datagramSocket
-	flows map[netip.AddrPort]*flow // to each open client
-	stray *flow                    // to any other address
+	clients map[netip.AddrPort]*binding // by every address that an open client has had
+	stray   *flow                       // to any other address
+}
+
+// A binding is the way to one client of a shared socket.
+type binding struct {
+	flow  *flow
+	addrs []netip.AddrPort // only the last still reaches the client
 }
 
 func (s *packetConn) dial(ctx context.Context) (transport.Line, error) {
@@ -115,13 +124,26 @@ func (s *packetConn) dial(ctx context.Context) (transport.Line, error) {
 	}
 	s.path.mu.Lock()
 	defer s.path.mu.Unlock()
-	line, addr := s.path.newLine()
+	if err := s.path.config.check(datagramKind.check); err != nil {
+		return nil, err
+	}
+	line, addr := s.path.newLine(datagramKind), s.path.newClientAddress()
 	client := new(DatagramConn)
 	client.init(s.out, s.in, net.UDPAddrFromAddrPort(addr))
 	client.connect(line, &s.datagramSocket)
-	client.hangUp = func(error) { delete(s.flows, addr) }
-	s.flows[addr] = s.out.newFlow(line, client.receive)
-	s.flows[addr].from = s.local
+	b := &binding{flow: s.out.newFlow(line.number, client.receive)}
+	b.flow.from = s.local
+	bind := func(addr netip.AddrPort) {
+		s.clients[addr], b.addrs = b, append(b.addrs, addr)
+		client.flow.from = net.UDPAddrFromAddrPort(addr)
+	}
+	bind(addr)
+	line.rebind = func() { bind(s.path.newClientAddress()) }
+	client.hangUp = func(error) {
+		for _, addr := range b.addrs {
+			delete(s.clients, addr)
+		}
+	}
 	return client, nil
 }
 
@@ -134,7 +156,12 @@ func (s *packetConn) WriteTo(b []byte, addr net.Addr) (int, error) {
 	p := s.out.newPacket(b)
 	s.path.mu.Lock()
 	defer s.path.mu.Unlock()
-	return s.send(cmp.Or(s.flows[to], s.stray), p)
+	client := s.clients[to]
+	if client == nil {
+		return s.send(s.stray, p)
+	}
+	p.stale = to != client.addrs[len(client.addrs)-1]
+	return s.send(client.flow, p)
 }
 
 func (s *packetConn) Close() error {
@@ -176,6 +203,9 @@ func (s *datagramSocket) send(f *flow, p *packet) (int, error) {
 	if !fits && (s.out.MTUPolicy != MTUSilent || size > maxDatagram) {
 		return 0, s.opError("write", syscall.EMSGSIZE)
 	}
+	if s.out.Outage == OutageUnreachable {
+		return 0, s.opError("write", syscall.ENETUNREACH)
+	}
 	return size, nil
 }
 
@@ -186,7 +216,7 @@ func (s *datagramSocket) ReadFrom(b []byte) (int, net.Addr, error) {
 		return 0, nil, err
 	}
 	defer s.in.recycle(p)
-	return copy(b, p.body), p.flow.from, nil
+	return copy(b, p.body), p.from, nil
 }
 
 func (s *datagramSocket) next() (*packet, error) {
@@ -201,6 +231,8 @@ func (s *datagramSocket) next() (*packet, error) {
 // MaxDatagramSize returns the outgoing link's MTU if that is declared, and
 // otherwise 65,507.
 func (s *datagramSocket) MaxDatagramSize() int {
+	s.path.mu.Lock()
+	defer s.path.mu.Unlock()
 	if s.out.MTUPolicy == MTUDeclared {
 		return s.out.MTU
 	}

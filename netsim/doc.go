@@ -10,8 +10,10 @@
 //
 // A stream line is reliable and has no congestion control. A lost segment
 // arrives a round trip late and a reordered one ReorderDelay late, and either
-// holds up the bytes behind it. Duplicate and MTU have no effect. Corrupt does
-// flip bits, as a faulty tunnel would.
+// holds up the bytes behind it. Corrupt does flip bits, as a faulty tunnel
+// would.
+//
+// [Path.SetLinks] and [Path.Rebind] change a path while it is in use.
 //
 // Virtual time passes only while every goroutine is blocked. So inside a
 // bubble, create the Path there, give a Rate to a link that carries an unpaced

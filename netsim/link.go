@@ -13,7 +13,10 @@ import (
 // delivers everything at once.
 //
 // A packet is a datagram or a segment of a stream. It meets the MTU, the
-// Script, Loss, the queue and then the delay, in that order.
+// Script, Loss or an Outage, the queue and then the delay, in that order.
+//
+// Duplicate, MTU, MTUPolicy, Script and Observe are for datagram lines, and
+// SendBuffer is for streams. On the other kind of line, each is an error.
 type Link struct {
 	// Delay is the mean one-way delay, not counting time in the queue.
 	Delay time.Duration
@@ -27,6 +30,9 @@ type Link struct {
 	Loss, Duplicate, Reorder, Corrupt float64
 	// ReorderDelay is 10 ms if zero.
 	ReorderDelay time.Duration
+
+	// Outage, if set, stops all traffic until [Path.SetLinks] ends it.
+	Outage Outage
 
 	// Rate is the speed of the bottleneck, counting only the bytes written.
 	// Zero is unlimited.
@@ -58,6 +64,20 @@ type Link struct {
 	// block, use the Path or its lines, or change the bytes that they are shown.
 	Observe func(Event)
 }
+
+// An Outage says how a link is down. A stream loses nothing to either kind: its
+// bytes and its EOF wait for the outage to end.
+type Outage int
+
+const (
+	// OutageNone is a link that is up.
+	OutageNone Outage = iota
+	// OutageSilent loses every datagram.
+	OutageSilent
+	// OutageUnreachable also fails its write with [syscall.ENETUNREACH], as a
+	// lost route does. The line stays usable.
+	OutageUnreachable
+)
 
 // An MTUPolicy says how a link treats a datagram over its MTU.
 type MTUPolicy int
@@ -113,6 +133,7 @@ func (l Link) Validate() error {
 		within("Reorder", l.Reorder, 1),
 		within("Corrupt", l.Corrupt, 1),
 		within("ReorderDelay", l.ReorderDelay, maxDuration),
+		within("Outage", l.Outage, OutageUnreachable),
 		validRate(l.Rate),
 		within("Queue", l.Queue, maxDuration),
 		within("MTU", l.MTU, maxDatagram),
@@ -145,6 +166,9 @@ func (l Link) withDefaults() Link {
 	}
 	return l
 }
+
+// dead reports whether nothing can cross the link.
+func (l *Link) dead() bool { return l.Outage != OutageNone || l.Loss == 1 }
 
 // bytesIn returns how many bytes pass in d at the given rate, up to maxBytes.
 func bytesIn(d time.Duration, rate stats.Rate) int {

@@ -15,8 +15,9 @@ const backlog = 4096
 
 // Listen returns a listener for stream lines, as [Path.Pipe] makes them, and a
 // dialer that reaches it. A dial takes no time, and its line is a [net.Conn].
+// It fails if a link has a setting that the line would ignore.
 func (p *Path) Listen() (net.Listener, transport.Dialer) {
-	return p.listen(
+	return p.listen(streamKind,
 		func(addr netip.AddrPort) net.Addr { return net.TCPAddrFromAddrPort(addr) },
 		func(addr netip.AddrPort) (net.Conn, net.Conn) { return p.streamPair(addr) })
 }
@@ -24,21 +25,23 @@ func (p *Path) Listen() (net.Listener, transport.Dialer) {
 // ListenDatagrams is Listen for datagram lines, as [Path.DatagramPipe] makes
 // them. Both ends of each are a [*DatagramConn].
 func (p *Path) ListenDatagrams() (net.Listener, transport.Dialer) {
-	return p.listen(
+	return p.listen(datagramKind,
 		func(addr netip.AddrPort) net.Addr { return net.UDPAddrFromAddrPort(addr) },
 		func(addr netip.AddrPort) (net.Conn, net.Conn) { return p.datagramPair(addr) })
 }
 
-func (p *Path) listen(name func(netip.AddrPort) net.Addr, pair func(netip.AddrPort) (net.Conn, net.Conn)) (net.Listener, transport.Dialer) {
+func (p *Path) listen(k kind, name func(netip.AddrPort) net.Addr, pair func(netip.AddrPort) (net.Conn, net.Conn)) (net.Listener, transport.Dialer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	addr := p.newServerAddress()
-	l := &listener{addr: name(addr), pair: func() (net.Conn, net.Conn) { return pair(addr) }}
+	l := &listener{path: p, kind: k, addr: name(addr), pair: func() (net.Conn, net.Conn) { return pair(addr) }}
 	l.changed.L = &p.mu
 	return l, transport.DialerFunc(l.dial)
 }
 
 type listener struct {
+	path    *Path
+	kind    kind
 	addr    net.Addr
 	pair    func() (client, server net.Conn)
 	changed sync.Cond // on the Path's lock
@@ -52,6 +55,9 @@ func (l *listener) dial(ctx context.Context) (transport.Line, error) {
 	}
 	l.changed.L.Lock()
 	defer l.changed.L.Unlock()
+	if err := l.path.config.check(l.kind.check); err != nil {
+		return nil, err
+	}
 	if l.closed || l.waiting.len() >= backlog {
 		return nil, &net.OpError{Op: "dial", Net: "netsim", Addr: l.addr, Err: syscall.ECONNREFUSED}
 	}

@@ -1,6 +1,7 @@
 package netsim
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 )
@@ -15,8 +16,11 @@ type Model struct {
 
 // NewModel returns a model of link that delivers by calling receive, which
 // reports whether it took the datagram, and must not change it.
+//
+// A model has no buffers and no writes to fail, so SendBuffer, Window,
+// MTURefused and OutageUnreachable are errors.
 func NewModel(link Link, seed uint64, receive func(datagram []byte) bool) (*Model, error) {
-	if err := link.Validate(); err != nil {
+	if err := cmp.Or(link.Validate(), modelKind.check(link)); err != nil {
 		return nil, fmt.Errorf("netsim: %w", err)
 	}
 	return &Model{

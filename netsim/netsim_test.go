@@ -82,6 +82,7 @@ func TestBadFieldsAreNamed(t *testing.T) {
 		"Duplicate": {Duplicate: -0.1}, "Reorder": {Reorder: math.NaN()}, "Corrupt": {Corrupt: 1.01},
 		"ReorderDelay": {ReorderDelay: -1}, "Rate": {Rate: -1}, "Queue": {Queue: math.MaxInt64},
 		"MTU": {MTU: 70000}, "MTUPolicy": {MTUPolicy: 3}, "SendBuffer": {SendBuffer: -1}, "Window": {Window: -1},
+		"Outage": {Outage: 3},
 	} {
 		_, up := netsim.New(netsim.Config{Up: link})
 		_, down := netsim.New(netsim.Config{Down: link})

@@ -1,5 +1,10 @@
 package netsim
 
+import (
+	"net"
+	"time"
+)
+
 // packetOverhead is about what a packet costs besides its bytes. Charging for it
 // keeps empty datagrams bounded too.
 const packetOverhead = 256
@@ -8,9 +13,13 @@ const packetOverhead = 256
 type packet struct {
 	Event
 	flow     *flow
-	body     []byte  // what the receiver gets; shares Data unless Corrupted
-	original *packet // set on a duplicate
+	body     []byte        // what the receiver gets; shares Data unless Corrupted
+	original *packet       // set on a duplicate
+	from     net.Addr      // of a datagram
+	leaves   time.Time     // when it is past the bottleneck
+	lag      time.Duration // what it takes from there, beyond the link's Delay
 	segment  bool
+	stale    bool   // is for an address that Rebind has taken away
 	shared   bool   // a duplicate or a callback may hold on to it
 	end      error  // set on an ending: what the receiver's reads return
 	order    uint64 // breaks ties between equal times

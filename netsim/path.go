@@ -1,6 +1,7 @@
 package netsim
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"sync"
@@ -15,6 +16,17 @@ type Config struct {
 	Seed uint64
 }
 
+// check applies a check to both links.
+func (c Config) check(check func(Link) error) error {
+	named := func(name string, err error) error {
+		if err == nil {
+			return nil
+		}
+		return fmt.Errorf("netsim: %s.%w", name, err)
+	}
+	return cmp.Or(named("Up", check(c.Up)), named("Down", check(c.Down)))
+}
+
 // A Path is a pair of links. All its lines share them, so load on one line
 // delays the others. It is safe for concurrent use and needs no closing.
 type Path struct {
@@ -22,20 +34,19 @@ type Path struct {
 	// pass: all waiting is on a sync.Cond, which synctest sees as blocked.
 	mu       sync.Mutex
 	up, down lane
-	seed     uint64
-	lines    int
-	servers  int
+	config   Config // as given, without defaults
+	open     map[int]*line
+
+	lines, clients, servers int // how many numbers and addresses are taken
+	newHosts                int // how often Rebind has changed the clients' host
 }
 
 // New returns a Path, or an error that names the bad field.
 func New(config Config) (*Path, error) {
-	if err := config.Up.Validate(); err != nil {
-		return nil, fmt.Errorf("netsim: Up.%w", err)
+	if err := config.check(Link.Validate); err != nil {
+		return nil, err
 	}
-	if err := config.Down.Validate(); err != nil {
-		return nil, fmt.Errorf("netsim: Down.%w", err)
-	}
-	p := &Path{seed: config.Seed}
+	p := &Path{config: config, open: make(map[int]*line)}
 	p.up = lane{path: p, wire: wire{Link: config.Up.withDefaults()}}
 	p.down = lane{path: p, wire: wire{Link: config.Down.withDefaults()}}
 	return p, nil
@@ -45,10 +56,13 @@ func New(config Config) (*Path, error) {
 func (p *Path) Counts() (up, down Counts) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	now := time.Now()
+	p.advance(time.Now())
+	return p.up.ledger.snapshot(), p.down.ledger.snapshot()
+}
+
+func (p *Path) advance(now time.Time) {
 	p.up.advance(now)
 	p.down.advance(now)
-	return p.up.ledger.snapshot(), p.down.ledger.snapshot()
 }
 
 // repairTime is how long a stream takes to notice a loss and send again.
@@ -56,22 +70,21 @@ func (p *Path) repairTime() time.Duration {
 	return max(p.up.Delay+p.down.Delay, time.Millisecond)
 }
 
-// newLine returns the number of a new line and its client's address.
-func (p *Path) newLine() (int, netip.AddrPort) {
-	p.lines++
-	return p.lines - 1, address(18, p.lines-1)
+func (p *Path) newClientAddress() netip.AddrPort {
+	p.clients++
+	return address(18, p.newHosts, p.clients-1)
 }
 
 func (p *Path) newServerAddress() netip.AddrPort {
 	p.servers++
-	return address(19, p.servers-1)
+	return address(19, 0, p.servers-1)
 }
 
 // address returns the nth address of one half of 198.18.0.0/15, which RFC 2544
-// sets aside for benchmarks.
-func address(half byte, n int) netip.AddrPort {
+// sets aside for benchmarks, after skipping some hosts.
+func address(half byte, skip, n int) netip.AddrPort {
 	const firstPort, ports = 10000, 50000
-	host := 1 + n/ports
+	host := 1 + skip + n/ports
 	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{198, half, byte(host >> 8), byte(host)}), uint16(firstPort+n%ports))
 }
 
@@ -88,20 +101,20 @@ type lane struct {
 }
 
 func (l *lane) newFlow(line int, receive func(*packet) bool) *flow {
-	return newFlow(l.path.seed, line, l == &l.path.down, receive)
+	return newFlow(l.path.config.Seed, line, l == &l.path.down, receive)
 }
 
 // advance does all that is due and sets the timer for what comes next.
 func (l *lane) advance(now time.Time) {
 	for {
 		l.deliver(now)
-		if l.turns.len() == 0 || l.nextTurn().After(now) {
+		if !l.hasTurns() || l.nextTurn().After(now) {
 			break
 		}
 		l.turns.pop().takeTurn(now)
 	}
 	next, ok := l.due()
-	if l.turns.len() > 0 && (!ok || l.nextTurn().Before(next)) {
+	if l.hasTurns() && (!ok || l.nextTurn().Before(next)) {
 		next, ok = l.nextTurn(), true
 	}
 	if !ok || !l.wakeAt.IsZero() && !next.Before(l.wakeAt) {
@@ -114,6 +127,8 @@ func (l *lane) advance(now time.Time) {
 		l.timer.Reset(time.Until(next))
 	}
 }
+
+func (l *lane) hasTurns() bool { return l.turns.len() > 0 && !l.dead() }
 
 func (l *lane) nextTurn() time.Time { return l.roomAt(l.turns.front().nextSize()) }
 

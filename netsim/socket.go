@@ -1,7 +1,6 @@
 package netsim
 
 import (
-	"cmp"
 	"net"
 	"os"
 	"sync"
@@ -13,6 +12,7 @@ type socket struct {
 	path    *Path
 	in, out *lane
 	local   net.Addr
+	line    *line // nil on a shared socket
 
 	inbox     fifo[*packet]
 	inboxCost int
@@ -35,13 +35,14 @@ func (s *socket) init(in, out *lane, local net.Addr) {
 	s.readable.L, s.writable.L = &s.path.mu, &s.path.mu
 }
 
-// accept puts a packet in the receive buffer, unless the socket is closed.
+// accept puts a packet in the receive buffer, unless the socket is closed or
+// its peer has ended.
 func (s *socket) accept(p *packet) bool {
-	if s.closed {
+	if s.closed || s.ended != nil {
 		return false
 	}
 	if p.end != nil {
-		s.ended = cmp.Or(s.ended, p.end)
+		s.ended = p.end
 	} else {
 		s.inbox.push(p)
 		s.inboxCost += p.cost()
@@ -64,6 +65,8 @@ func (s *socket) usable(g *gate) error {
 	switch {
 	case s.closed:
 		return net.ErrClosed
+	case s.line != nil && s.line.err != nil:
+		return s.line.err
 	case !g.deadline.IsZero() && !time.Now().Before(g.deadline):
 		return os.ErrDeadlineExceeded
 	}
@@ -92,6 +95,9 @@ func (s *socket) shut() error {
 		return s.opError("close", net.ErrClosed)
 	}
 	s.closed = true
+	if s.line != nil {
+		s.path.closeEnd(s.line)
+	}
 	for s.inbox.len() > 0 {
 		if !s.take().Duplicate {
 			s.in.ledger.Unread++

@@ -5,16 +5,22 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"syscall"
 	"time"
 
 	"github.com/speedtest/speedtest/stats"
 )
 
+const minSegment, maxSegment, minWindow = 64, 64 << 10, 1 << 20
+
 // Pipe returns the two ends of a new stream line. Each also has CloseWrite.
 //
 // Close returns at once. The peer reads all that was written and then EOF,
 // and its writes fail from the time that the close reaches it.
+//
+// If a link has a setting that a stream would ignore, reads and writes fail
+// with an error that names it.
 func (p *Path) Pipe() (client, server net.Conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -22,12 +28,21 @@ func (p *Path) Pipe() (client, server net.Conn) {
 }
 
 func (p *Path) streamPair(serverAddr netip.AddrPort) (client, server *streamConn) {
-	line, clientAddr := p.newLine()
+	line, clientAddr := p.newLine(streamKind), p.newClientAddress()
 	client, server = new(streamConn), new(streamConn)
 	client.init(&p.down, &p.up, net.TCPAddrFromAddrPort(clientAddr))
 	server.init(&p.up, &p.down, net.TCPAddrFromAddrPort(serverAddr))
 	client.connect(line, server)
 	server.connect(line, client)
+	line.follow = func(now time.Time) {
+		client.follow(now)
+		server.follow(now)
+	}
+	line.rebind = func() {
+		client.reset()
+		server.reset()
+		delete(p.open, line.number)
+	}
 	return client, server
 }
 
@@ -40,6 +55,7 @@ type streamConn struct {
 	segmentSize int
 	window      int
 
+	recalled    []byte // from the link's queue, until follow sends it again
 	unsent      fifo[*packet]
 	unsentBytes int
 	outstanding int   // the cost of segments sent and not yet read
@@ -51,11 +67,16 @@ type streamConn struct {
 	readOffset int // into the first packet of the inbox
 }
 
-func (c *streamConn) connect(line int, peer *streamConn) {
-	const minSegment, maxSegment, minWindow = 64, 64 << 10, 1 << 20
-	link := c.out
-	c.peer, c.flow = peer, link.newFlow(line, peer.accept)
+func (c *streamConn) connect(l *line, peer *streamConn) {
+	c.join(l)
+	c.peer, c.flow = peer, c.out.newFlow(l.number, peer.accept)
+	c.flow.recall = c.recall
+	c.fitLink()
+}
 
+// fitLink sets the segment size and the window.
+func (c *streamConn) fitLink() {
+	link := c.out
 	held := link.Delay + link.Jitter
 	if link.Reorder > 0 {
 		held += link.ReorderDelay
@@ -75,6 +96,38 @@ func (c *streamConn) connect(line int, peer *streamConn) {
 	c.segmentSize = min(c.segmentSize, c.window)
 }
 
+func (c *streamConn) recall(p *packet) {
+	if p.end != nil {
+		c.ending = p.end
+		return
+	}
+	c.recalled = append(c.recalled, p.Data...)
+	c.outstanding -= p.cost()
+}
+
+// follow adapts to a changed link, and cuts what is unsent to suit it.
+func (c *streamConn) follow(now time.Time) {
+	oldSize := c.segmentSize
+	c.fitLink()
+	if data := c.recalled; len(data) > 0 || c.segmentSize != oldSize {
+		for c.unsent.len() > 0 {
+			data = append(data, c.unsent.pop().Data...)
+		}
+		for segment := range slices.Chunk(data, c.segmentSize) {
+			c.unsent.push(c.out.newPacket(segment))
+		}
+		c.recalled, c.unsentBytes = nil, len(data)
+	}
+	c.askTurn(now)
+	c.writable.Broadcast()
+}
+
+// reset fails writes at once, and reads after what has already arrived.
+func (c *streamConn) reset() {
+	c.abandonWrites(syscall.ECONNRESET)
+	c.accept(&packet{end: c.opError("read", syscall.ECONNRESET)})
+}
+
 func (c *streamConn) RemoteAddr() net.Addr { return c.peer.local }
 
 func (c *streamConn) Write(b []byte) (n int, err error) {
@@ -89,7 +142,7 @@ func (c *streamConn) Write(b []byte) (n int, err error) {
 		c.writable.Broadcast()
 	}()
 	for n < len(b) {
-		if err := c.awaitWritable(func() bool { return c.unsentBytes <= c.out.SendBuffer }); err != nil {
+		if err := c.awaitWritable(c.hasRoom); err != nil {
 			return n, err
 		}
 		size := min(len(b)-n, c.segmentSize)
@@ -99,6 +152,13 @@ func (c *streamConn) Write(b []byte) (n int, err error) {
 		c.flush()
 	}
 	return n, nil
+}
+
+// hasRoom reports whether the send buffer takes another segment. Like TCP's, it
+// takes a window's worth before a dead link stops the writer.
+func (c *streamConn) hasRoom() bool {
+	excess := c.unsentBytes - c.out.SendBuffer
+	return excess <= 0 || c.out.dead() && excess+c.unsent.len()*packetOverhead < c.window-c.outstanding
 }
 
 func (c *streamConn) awaitWritable(ready func() bool) error {

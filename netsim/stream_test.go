@@ -89,7 +89,7 @@ func TestFaultsOnAStream(t *testing.T) {
 		return got, up
 	}
 	virtual(t, "only delay it", func(t *testing.T) {
-		got, up := run(t, netsim.Link{Loss: 0.2, Duplicate: 0.5, Reorder: 0.2, Jitter: 10 * ms, MTU: 10})
+		got, up := run(t, netsim.Link{Loss: 0.2, Reorder: 0.2, Jitter: 10 * ms})
 		want(t, "intact", bytes.Equal(got, data), true)
 		wantNear(t, "retransmits", up.Retransmits, up.Sent/4, 64)
 	})

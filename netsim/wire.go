@@ -25,6 +25,7 @@ type wire struct {
 	inFlight      schedule
 	inFlightBytes int
 	scheduled     uint64
+	endings       []*packet // that wait for a dead link
 	used          sync.Pool // of packets
 }
 
@@ -35,10 +36,12 @@ type flow struct {
 	from    net.Addr // of a datagram flow
 	random  *rand.Rand
 	receive func(*packet) bool // false if the receiver cannot take it
+	recall  func(*packet)      // returns a stream's packet from the queue to its sender
+	cut     bool               // Rebind has left it no way through
 
-	sent    int64
-	next    int64     // one more than the highest Seq delivered
-	lastDue time.Time // of anything scheduled so far
+	sent                int64
+	next                int64     // one more than the highest Seq delivered
+	lastLeaves, lastDue time.Time // of anything scheduled so far
 }
 
 func newFlow(seed uint64, line int, down bool, receive func(*packet) bool) *flow {
@@ -56,13 +59,14 @@ func (f *flow) chance(p float64) bool { return p > 0 && f.random.Float64() < p }
 // enter starts a packet on its way.
 func (w *wire) enter(now time.Time, f *flow, p *packet) {
 	p.flow, p.Line, p.Seq, p.Sent, p.At = f, f.line, f.sent, now, now
+	p.from, p.stale = f.from, p.stale || f.cut
 	f.sent++
 	w.ledger.enter(len(p.Data))
 }
 
 // sendDatagram decides a datagram's fate, and reports whether it fits the MTU.
 func (w *wire) sendDatagram(now time.Time, f *flow, p *packet) bool {
-	p.shared = w.Script != nil || w.Observe != nil
+	p.shared = w.Script != nil
 	w.enter(now, f, p)
 	if len(p.Data) > w.MTU {
 		w.settle(p, Oversize)
@@ -73,19 +77,19 @@ func (w *wire) sendDatagram(now time.Time, f *flow, p *packet) bool {
 		fault = w.Script(p.Datagram)
 	}
 	// Drawn before any drop, so that a full queue does not shift later luck.
-	lost, doubled, transit := f.chance(w.Loss), f.chance(w.Duplicate), w.transit(f)
+	lost, doubled, lag := f.chance(w.Loss), f.chance(w.Duplicate), w.lag(f)
 	if fault.Replace != nil {
 		p.body, p.Corrupted = bytes.Clone(fault.Replace), true
 	}
 	w.corrupt(p)
 
 	switch {
-	case lost || fault.Drop:
+	case lost || fault.Drop || w.Outage != OutageNone:
 		w.settle(p, Lost)
 	case w.idleAt.Sub(now) > w.Queue || w.inFlightBytes > maxInFlight:
 		w.settle(p, QueueDrop)
 	default:
-		p.At = w.serialize(now, len(p.Data)).Add(transit + max(fault.Delay, 0))
+		p.leaves, p.lag = w.serialize(now, len(p.Data)), lag+max(fault.Delay, 0)
 		w.schedule(p)
 		if doubled {
 			w.duplicate(p, 0)
@@ -97,36 +101,34 @@ func (w *wire) sendDatagram(now time.Time, f *flow, p *packet) bool {
 	return true
 }
 
-// sendSegment sends part of a stream, which must have waited for roomAt. Each
-// loss costs it one repair time.
+// sendSegment sends part of a stream, which must have waited for roomAt on a
+// link that is not dead. Each loss costs it one repair time.
 func (w *wire) sendSegment(now time.Time, f *flow, p *packet, repair time.Duration) {
 	w.enter(now, f, p)
-	p.segment = true
-	if w.Loss == 1 {
-		w.settle(p, Lost)
-		return
-	}
-	transit := w.transit(f)
+	p.segment, p.lag = true, w.lag(f)
 	if w.Loss > 0 {
 		// The number of losses before a success is geometric.
 		losses := math.Floor(math.Log(1-f.random.Float64()) / math.Log(w.Loss))
 		w.ledger.Retransmits += int64(losses)
-		transit += time.Duration(min(losses*float64(repair), float64(maxDuration)))
+		p.lag += time.Duration(min(losses*float64(repair), float64(maxDuration)))
 	}
 	w.corrupt(p)
-	p.At = later(w.serialize(now, len(p.Data)).Add(transit), f.lastDue)
+	p.leaves = w.serialize(now, len(p.Data))
 	w.schedule(p)
 }
 
-// sendEnding follows all else of the flow. Only a dead link loses it.
+// sendEnding follows all else of the flow. It waits while the link is dead.
 func (w *wire) sendEnding(now time.Time, f *flow, end error) {
-	if w.Loss < 1 {
-		w.schedule(&packet{Event: Event{At: later(now.Add(w.Delay), f.lastDue)}, flow: f, end: end})
+	p := &packet{flow: f, end: end, stale: f.cut, leaves: later(now, f.lastLeaves)}
+	if w.dead() {
+		w.endings = append(w.endings, p)
+		return
 	}
+	p.At = later(now.Add(w.Delay), f.lastDue)
+	w.push(p)
 }
 
-func (w *wire) transit(f *flow) time.Duration {
-	d := w.Delay
+func (w *wire) lag(f *flow) (d time.Duration) {
 	if w.Jitter > 0 {
 		d += time.Duration(f.random.Int64N(int64(2*w.Jitter)+1)) - w.Jitter
 	}
@@ -147,7 +149,7 @@ func (w *wire) corrupt(p *packet) {
 func (w *wire) duplicate(p *packet, after time.Duration) {
 	p.shared = true
 	extra := *p
-	extra.Duplicate, extra.original, extra.At = true, p, p.At.Add(after)
+	extra.Duplicate, extra.original, extra.lag = true, p, p.lag+after
 	w.schedule(&extra)
 }
 
@@ -176,11 +178,20 @@ func (w *wire) roomAt(size int) time.Time {
 	return w.idleAt.Add(-max(w.Queue-time.Duration(math.Ceil(w.nanoseconds(size))), 0))
 }
 
+// schedule sets the arrival of a packet that has its place in the queue.
 func (w *wire) schedule(p *packet) {
+	p.At = p.leaves.Add(max(w.Delay+p.lag, 0))
+	if p.segment {
+		p.At = later(p.At, p.flow.lastDue)
+	}
+	w.push(p)
+}
+
+func (w *wire) push(p *packet) {
 	p.order = w.scheduled
 	w.scheduled++
 	w.inFlightBytes += p.cost()
-	p.flow.lastDue = later(p.flow.lastDue, p.At)
+	p.flow.lastLeaves, p.flow.lastDue = later(p.flow.lastLeaves, p.leaves), later(p.flow.lastDue, p.At)
 	heap.Push(&w.inFlight, p)
 }
 
@@ -200,8 +211,10 @@ func (w *wire) deliver(now time.Time) {
 		f := p.flow
 		switch {
 		case p.end != nil:
-			f.receive(p)
-		case p.Duplicate && p.original.Fate != Delivered, !f.receive(p):
+			if !p.stale {
+				f.receive(p)
+			}
+		case p.stale, p.Duplicate && p.original.Fate != Delivered, !f.receive(p):
 			w.settle(p, ReceiverDrop)
 		default:
 			p.Reordered = !p.Duplicate && p.Seq < f.next
@@ -215,6 +228,7 @@ func (w *wire) settle(p *packet, fate Fate) {
 	p.Fate = fate
 	w.ledger.settle(&p.Event)
 	if w.Observe != nil && !p.segment {
+		p.shared = true
 		w.Observe(p.Event)
 	}
 }

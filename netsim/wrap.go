@@ -18,14 +18,15 @@ const linger = 30 * time.Second
 // If conn is a [transport.DatagramLine], or a connected UDP or unixgram socket,
 // the result is a DatagramLine. An error from conn reaches the result's Read.
 // Close returns at once, and conn is closed once what was written has reached
-// it, or after 30 s without progress.
+// it, or after 30 s without progress. If a link has a setting that the line
+// would ignore, reads and writes fail.
 func (p *Path) Wrap(conn net.Conn) net.Conn {
 	w := &wrapper{conn: conn}
 	var result net.Conn = w
 	if limit, ok := datagramLimit(conn); ok {
 		near, far := p.DatagramPipe()
 		w.Conn, w.far, w.farSocket = near, far, &far.socket
-		result = datagramWrapper{w, min(limit, near.MaxDatagramSize())}
+		result = datagramWrapper{w, near, limit}
 	} else {
 		near, far := p.Pipe()
 		w.Conn, w.far, w.farSocket = near, far.(*streamConn), &far.(*streamConn).socket
@@ -68,10 +69,11 @@ type wrapper struct {
 
 type datagramWrapper struct {
 	*wrapper
-	limit int
+	near  *DatagramConn
+	limit int // conn's
 }
 
-func (w datagramWrapper) MaxDatagramSize() int { return w.limit }
+func (w datagramWrapper) MaxDatagramSize() int { return min(w.limit, w.near.MaxDatagramSize()) }
 
 func (w *wrapper) LocalAddr() net.Addr  { return w.conn.LocalAddr() }
 func (w *wrapper) RemoteAddr() net.Addr { return w.conn.RemoteAddr() }
