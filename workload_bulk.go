@@ -1,11 +1,13 @@
 package speedtest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/engine"
@@ -13,11 +15,17 @@ import (
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/internal/spt1"
+	"github.com/speedtest/speedtest/stats"
 )
 
 // maxOpening bounds the handshakes in flight, so that a test of many streams
 // does not overflow the server's queues by itself.
 const maxOpening = 64
+
+// firstLook is how long a stream may deliver nothing before the path is checked.
+const firstLook = 1500 * time.Millisecond
+
+var errBlackHole = measure.TimedOut.Errorf("timed out: no payload arrived, though small packets cross the path, so its MTU is the likely cause")
 
 // bulk is the workload of streams that send data, in one direction or both.
 type bulk struct {
@@ -26,6 +34,11 @@ type bulk struct {
 	intervals *intervals
 	// spec is that of the first line to be dialled, which the others follow.
 	spec atomic.Pointer[measure.Spec]
+
+	// watching ends with the streams. blackHole is set by the watch, before the runner returns.
+	watching     context.Context
+	stopWatching context.CancelFunc
+	blackHole    bool
 }
 
 func newBulk(r *runner) *bulk {
@@ -38,6 +51,7 @@ func newBulk(r *runner) *bulk {
 }
 
 func (b *bulk) open(ctx context.Context) error {
+	b.watching, b.stopWatching = context.WithCancel(ctx)
 	var opening sync.WaitGroup
 	places := make(chan struct{}, maxOpening)
 	for stream := range b.lines {
@@ -74,9 +88,59 @@ func (b *bulk) start() {
 	for i := range b.lines {
 		b.lines[i].Start()
 	}
+	if spec := &b.lines[0].machine.Agreement().Spec; spec.MaxDatagram == 0 && !spec.Plain {
+		b.running.Go(func() { b.watchForBlackHole(b.watching, spec.RTT) })
+	}
+}
+
+// watchForBlackHole looks for a path that drops full-sized packets without a word. It
+// sees that no payload has arrived, while new lines get small frames across at once. By
+// the second look, TCP has tried again since the first, so an outage is not mistaken for it.
+func (b *bulk) watchForBlackHole(ctx context.Context, rtt time.Duration) {
+	wait, direct := max(firstLook, 4*rtt), false
+	for _, wait := range []time.Duration{wait, 2 * wait} {
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return
+		}
+		if !b.starved() {
+			return
+		}
+		prompt, cancel := context.WithTimeout(ctx, time.Second+8*rtt)
+		l := probeLine{runner: b.runner}
+		err := l.open(prompt, spt1.MinProbeSize, measure.Options{LoadFollows: true}, nil)
+		if err == nil {
+			err = l.close(nil)
+		}
+		if cancel(); err != nil && !errors.Is(publicError(err), ErrBusy) {
+			return
+		}
+		direct = err == nil && firstHopIsThePath(&l.line.record, cmp.Or(l.hop, new(stats.Path)))
+	}
+	// A proxy may only be holding the data, so then the usual timeout stands.
+	if b.blackHole = b.starved(); b.blackHole && direct && b.config.Timeout == 0 {
+		for i := range b.lines {
+			b.lines[i].Fail(errBlackHole)
+		}
+	}
+}
+
+// starved reports whether a direction has delivered nothing on any stream. What the server
+// says of an upload may be old, if it waited behind the download.
+func (b *bulk) starved() bool {
+	up, down := b.config.Direction != Download, b.config.Direction != Upload
+	for i := range b.lines {
+		server, _ := b.lines[i].Peer()
+		old := b.config.Direction == Bidirectional && (server.Sending == nil || server.Sending.To-server.Sending.From < firstLook/2)
+		up = up && !old && (server.Receiving == nil || server.Receiving.Heard == 0)
+		down = down && !b.lines[i].HasData()
+	}
+	return up || down
 }
 
 func (b *bulk) finish() error {
+	defer b.stopWatching()
 	survived := false
 	for i := range b.lines {
 		b.intervals.deliverUntil(b.lines[i].ended)
@@ -98,6 +162,10 @@ func (b *bulk) report(res *Result, failure error) error {
 	res.measure(records)
 	b.intervals.close(res)
 	err := res.judge(records, failure, b.nameSource)
+	if b.blackHole && err != nil && b.starved() {
+		res.addFinding(FindingOverMTU, "", "Small packets crossed the path and no payload did. It likely drops packets over its MTU without telling the sender: "+
+			"lower the MTU, or clamp TCP's segment size, on the way.")
+	}
 	if res.PlainPeer && !b.config.Plain {
 		res.explainPlainServer()
 	}

@@ -29,6 +29,7 @@ type probeLine struct {
 	line clientLine
 	// lossy is set on a datagram line. On a stream, a missing reply is only late.
 	lossy, hasSocket bool
+	hop              *stats.Path // as it was after the dial, or nil
 }
 
 // open readies the line for probes of some length. [Config.Timeout] bounds its handshake
@@ -37,7 +38,7 @@ type probeLine struct {
 func (l *probeLine) open(ctx context.Context, length int, options measure.Options, onEcho func(round int, reply probe.Reply)) error {
 	options.Workload, options.Interval, options.DSCP, options.NoFastPaths = measure.Probes, time.Second, l.config.DSCP, l.config.NoFastPaths
 	if err := l.runner.open(ctx, &l.line, engine.Env{OnEcho: onEcho}, func(conn *line.Line) (measure.Spec, error) {
-		if l.lossy, l.hasSocket = conn.MaxDatagram > 0, conn.HasSocket(); l.lossy && length > conn.MaxDatagram {
+		if l.lossy, l.hasSocket, l.hop = conn.MaxDatagram > 0, conn.HasSocket(), conn.Path(); l.lossy && length > conn.MaxDatagram {
 			return measure.Spec{}, badField("Length", "%d is too large: this line's datagrams carry at most %d bytes", length, conn.MaxDatagram)
 		}
 		return measure.Spec{

@@ -141,6 +141,13 @@ func (e *Endpoint) Peer() (report measure.Report, silent bool) {
 	return report, e.state.silent
 }
 
+// HasData reports whether any payload has arrived.
+func (e *Endpoint) HasData() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.traffic.HasData
+}
+
 // Accept sets up the agreed flows.
 func (e *Endpoint) Accept(env Env) {
 	defer close(e.decided)
