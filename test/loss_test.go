@@ -146,7 +146,10 @@ func TestOversizeDatagramsAreNamedAsTheCause(t *testing.T) {
 }
 
 // A ledger is a path's own count of the measured DATA each way.
-type ledger struct{ up, down netsim.Tally }
+type ledger struct {
+	up, down         netsim.Tally
+	upLink, downLink netsim.Link
+}
 
 func (l *ledger) path(up, down netsim.Link, seed uint64) *netsim.Path {
 	observe := func(tally *netsim.Tally) func(netsim.Event) {
@@ -157,6 +160,7 @@ func (l *ledger) path(up, down netsim.Link, seed uint64) *netsim.Path {
 		}
 	}
 	up.Observe, down.Observe = observe(&l.up), observe(&l.down)
+	l.upLink, l.downLink = up, down
 	return must(netsim.New(netsim.Config{Up: up, Down: down, Seed: seed}))
 }
 
@@ -171,7 +175,7 @@ func (l *ledger) check(t *testing.T, res *speedtest.Result) {
 		got := [...]int64{flow.Sender.Packets, r.Packets, r.Bytes, r.Lost, r.Duplicates, r.OutOfOrder, r.ValidationErrors}
 		want := [...]int64{
 			link.Sent, link.Delivered, link.DeliveredBytes - frame.HeaderSize*link.Delivered,
-			link.Lost + link.QueueDrops, link.Duplicated, link.Reordered, link.Corrupted,
+			link.Lost + link.QueueDrops + link.ReceiverDrops, link.Duplicated, link.Reordered, link.Corrupted,
 		}
 		if got != want {
 			t.Errorf("%s: sent, packets, bytes, lost, duplicates, out of order, damaged\n got %v\nwant %v", direction, got, want)
@@ -294,6 +298,29 @@ func TestCountersEqualTheLinksOwn(t *testing.T) {
 			if damages != errors.Is(err, speedtest.ErrCorrupt) || !damages && err != nil {
 				t.Fatalf("error: %v", err)
 			}
+			count.check(t, res)
+			checkRates(t, res, up, down)
+		})
+	}
+}
+
+func TestCountersEqualTheLinksOwnThroughOutagesAndMoves(t *testing.T) {
+	for seed := range seeds(80) {
+		virtual(t, fmt.Sprint(seed), func(t *testing.T) {
+			random := rand.New(rand.NewPCG(seed, 2))
+			up, down, config := randomLink(random), randomLink(random), randomConfig(random)
+			config.Duration, config.Bytes = config.Duration+8*time.Second, 0
+			upTo := func(d time.Duration) time.Duration { return time.Duration(random.Int64N(int64(d))) }
+			outage := func() netsim.Outage { return pick(random, 0, netsim.OutageSilent, netsim.OutageUnreachable) }
+			var count ledger
+			path := count.path(up, down, seed)
+			config.OnStart = func() {
+				interrupt(path, count.upLink, count.downLink, outage(), outage(), upTo(config.Duration), upTo(4500*ms))
+				newHost := random.IntN(2) == 0
+				time.AfterFunc(upTo(config.Duration), func() { path.Rebind(newHost) })
+			}
+			res := succeed(t, config, servePackets(t, new(speedtest.Server), path))
+			time.Sleep(10 * time.Second)
 			count.check(t, res)
 			checkRates(t, res, up, down)
 		})

@@ -1,9 +1,11 @@
 package line
 
 import (
-	"errors"
+	"bytes"
+	"io"
 	"net"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -12,8 +14,9 @@ import (
 	"github.com/speedtest/speedtest/netsim"
 )
 
-// Here a datagram's first byte is its test, and a "+" after that opens a line.
-func TestALineFollowsItsClientOnlyWhenMoved(t *testing.T) {
+// Here a datagram's first byte is its test. A "+" after that opens a line, a "?" is a
+// challenge, and a "!" with the same nonce is its answer.
+func TestLinesThatSwapAddressesBothGoOn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path, _ := netsim.New(netsim.Config{})
 		conn, dialer := path.ListenPacket()
@@ -22,9 +25,21 @@ func TestALineFollowsItsClientOnlyWhenMoved(t *testing.T) {
 		var fed []string
 		mux := &Mux{Strays: new(atomic.Int64), Route: func(d []byte) (Key, bool) { return Key{Test: uint64(d[0])}, d[1] == '+' }}
 		mux.Greet = func(d, _ []byte, _ time.Time) Greeting {
-			return Greeting{Key: Key{Test: uint64(d[0])}, Offer: func(l *Line) bool {
+			test := d[0]
+			return Greeting{Key: Key{Test: uint64(test)}, Offer: func(l *Line) bool {
 				lines = append(lines, l)
-				l.Feed(func(m Message) { fed = append(fed, string(m.Data)) })
+				l.Trust()
+				l.Feed(func(m Message) { fed = append(fed, string(m.Data[:2])) })
+				l.Follow(Follower{
+					Challenge: func(nonce []byte) []byte { return append([]byte{test, '?'}, nonce...) },
+					Answer: func(d, nonce []byte) func() bool {
+						if d[1] != '!' {
+							return nil
+						}
+						return func() bool { return bytes.Equal(d[2:], nonce) }
+					},
+					Held: func([]byte) func() { return nil }, Moved: func(net.Addr) {},
+				})
 				return true
 			}}
 		}
@@ -34,27 +49,43 @@ func TestALineFollowsItsClientOnlyWhenMoved(t *testing.T) {
 		second, _ := dialer.Dial(t.Context())
 		defer first.Close()
 		defer second.Close()
-		send := func(from net.Conn, datagrams ...string) {
+		send := func(from io.Writer, datagrams ...string) {
 			for _, d := range datagrams {
 				_, _ = from.Write([]byte(d))
 			}
 			synctest.Wait()
 		}
-		send(first.(net.Conn), "a+", "a1")
-		send(second.(net.Conn), "a2", "a+", "b+")
-		if len(lines) != 2 || mux.Strays.Load() != 2 {
-			t.Fatalf("another address made %d lines and %d strays", len(lines), mux.Strays.Load())
+		read := func(from io.Reader) string {
+			buf := make([]byte, 100)
+			n, _ := from.Read(buf)
+			return string(buf[:n])
 		}
-		mux.place(lines[0].shared, *lines[1].shared.path.Load(), false)
-		send(first.(net.Conn), "a3")
-		send(second.(net.Conn), "a4")
-		if err := lines[1].Wait(); !errors.Is(err, ErrReplaced) || !slices.Equal(fed, []string{"a1", "a4"}) {
-			t.Errorf("the line got %q, and the one that it replaced ended with %v", fed, err)
+		prove := func(at io.ReadWriter) { send(at, strings.Replace(read(at), "?", "!", 1)) }
+		send(first, "a+", "a1")
+		send(second, "b+", "b1", "a2", "a!wrong")
+		if !slices.Equal(fed, []string{"a1", "b1"}) {
+			t.Fatalf("before the proof, the lines got %q", fed)
 		}
-		reply := make([]byte, 10)
-		_ = lines[0].Write([]byte("hi"), 2)
-		if n, _ := second.Read(reply); string(reply[:n]) != "hi" {
-			t.Errorf("the new address got %q", reply[:n])
+		prove(second)
+		_ = lines[1].Write([]byte("to b, which has no address"), 26)
+		send(first, "b2")
+		prove(first)
+		_ = lines[0].Write([]byte("to a"), 4)
+		_ = lines[1].Write([]byte("to b"), 4)
+		if a, b := read(second), read(first); a != "to a" || b != "to b" || !slices.Equal(fed, []string{"a1", "b1", "a2", "b2"}) {
+			t.Errorf("the clients got %q and %q, and the lines %q", a, b, fed)
+		}
+
+		// What is over the bound on memory counts as this end's own drop.
+		const size, count = 60_000, 400
+		third, _ := dialer.Dial(t.Context())
+		defer third.Close()
+		for range count {
+			send(third, "a3"+strings.Repeat(" ", size-2))
+		}
+		prove(third)
+		if kept := len(fed) - 4; kept > maxHeld/size || kept+int(*lines[0].Drops()) != count {
+			t.Errorf("%d were kept, and %d dropped", kept, *lines[0].Drops())
 		}
 	})
 }

@@ -1,0 +1,148 @@
+package test
+
+import (
+	"bytes"
+	"crypto/ed25519"
+	"errors"
+	"net"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/extension"
+	"github.com/speedtest/speedtest/netsim"
+	"github.com/speedtest/speedtest/transport"
+)
+
+func TestATestFollowsItsClient(t *testing.T) {
+	for _, newHost := range []bool{false, true} {
+		eachWay(t, func(t *testing.T, direction speedtest.Direction) {
+			var tests collected[*speedtest.Result]
+			path, config := symmetric(netsim.Link{Delay: 25 * ms}), thousandASecond(direction, 4*time.Second)
+			config.Streams, config.Latency = 3, true
+			config.OnStart = func() {
+				time.AfterFunc(1100*ms, func() { path.Rebind(newHost) })
+				time.AfterFunc(2100*ms, func() { path.Rebind(newHost) })
+			}
+			res := succeed(t, config, servePackets(t, &speedtest.Server{OnTest: tests.add}, path))
+			flow := only(res)
+			// A download is lost until the client has noticed, and has been challenged.
+			if direction == speedtest.Upload && flow.Receiver.Lost != 0 || flow.LongestStall.Length > 400*ms || res.Latency.Loaded.Moves != 2 {
+				t.Errorf("%d were lost, with a stall of %+v; probes: %+v", flow.Receiver.Lost, flow.LongestStall, res.Latency.Loaded)
+			}
+			for _, res := range append(tests.take(), res) {
+				if !res.Success || slices.ContainsFunc(res.Streams, func(s speedtest.Stream) bool { return s.Moves != 2 }) ||
+					!strings.Contains(finding(res, speedtest.FindingClientMoved), "2 times") {
+					t.Errorf("streams %+v, with %v", res.Streams, res.Findings)
+				}
+			}
+		})
+	}
+}
+
+// Someone who sees all that the client sends repeats it from an address of their own,
+// forges more, and answers the server's challenges as well as they can.
+func TestAnObserverCanNeitherRedirectNorEndATest(t *testing.T) {
+	virtual(t, "bidirectional", func(t *testing.T) {
+		seen := make(chan []byte, 100_000)
+		path := must(netsim.New(netsim.Config{Down: netsim.Link{Delay: 5 * ms}, Up: netsim.Link{Delay: 5 * ms, Observe: func(e netsim.Event) {
+			if e.Line == 1 {
+				seen <- bytes.Clone(e.Data)
+			}
+		}}}))
+		dialer := servePackets(t, new(speedtest.Server), path)
+		observer := must(dialer.Dial(t.Context()))
+		var sent, drawn, challenges int
+		inbox := make(chan []byte)
+		go func() {
+			defer close(inbox)
+			for buf := make([]byte, 2000); ; {
+				n, err := observer.Read(buf)
+				if err != nil {
+					return
+				}
+				inbox <- bytes.Clone(buf[:n])
+			}
+		}()
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			send := func(b []byte) { n, _ := observer.Write(b); sent += n }
+			for {
+				select {
+				case b := <-seen:
+					send(b)
+					switch h := headerOf(b); h.Type {
+					case frame.Progress:
+						h.Type, h.Sequence = frame.Error, 1<<40
+						send(extension.AppendSealed(nil, h, nil))
+					case frame.Data:
+						h.Sequence += 1 << 30
+						h.Aux1 = extension.DataCheck(&h)
+						send(h.Frame(b[frame.HeaderSize:]))
+					}
+				case b, open := <-inbox:
+					if drawn += len(b); !open {
+						return
+					}
+					if h := headerOf(b); h.Type == frame.Data {
+						t.Error("the download was redirected")
+					} else if nonce, _ := extension.Open(b); h.Type == frame.Move {
+						challenges++
+						_, key, _ := ed25519.GenerateKey(nil)
+						send(b)
+						send(extension.AppendSealed(nil, h, slices.Concat(nonce, ed25519.Sign(key, nonce))))
+					}
+				}
+			}
+		}()
+		// The client's own proof, of a true move, is replayed too.
+		time.AfterFunc(time.Second, func() { path.Rebind(false) })
+		res := succeed(t, thousandASecond(speedtest.Bidirectional, 3*time.Second), dialer)
+		observer.Close()
+		<-done
+		if r := res.Upload.Receiver; r.Packets != 3000 || r.Duplicates+r.OutOfOrder != 0 || res.Streams[0].Moves != 1 {
+			t.Errorf("the upload has %+v, after %d moves", r, res.Streams[0].Moves)
+		}
+		if challenges == 0 || drawn > 3*sent {
+			t.Errorf("%d bytes drew %d, with %d challenges", sent, drawn, challenges)
+		}
+	})
+}
+
+func TestLimitsMoveWithTheLine(t *testing.T) {
+	long := speedtest.Config{Duration: time.Minute, Rate: 100_000}
+	limits := speedtest.Limits{MaxLinesPerAddress: 1}
+	virtual(t, "it counts at the new address", func(t *testing.T) {
+		path := shortPath()
+		dialer := servePackets(t, &speedtest.Server{Limits: limits}, path)
+		defer inBackground(t, long, dialer)()
+		time.Sleep(time.Second)
+		path.Rebind(true)
+		time.Sleep(time.Second)
+		if _, err := attempt(t.Context(), t, brief, dialer); !errors.Is(err, speedtest.ErrBusy) {
+			t.Errorf("a second line at the new address: %v", err)
+		}
+	})
+	virtual(t, "a full address has no room for it", func(t *testing.T) {
+		path := shortPath()
+		conn, dialer := path.ListenPacket()
+		server := &speedtest.Server{Limits: limits}
+		serving(t, server, func() error { return server.ServePacket(conn) })
+		// The first client is held up, so another takes the new address before it has moved.
+		held := wrapped(dialer, func(c net.Conn) transport.Line {
+			return &troubledLine{c, time.Now().Add(900 * ms), time.Now().Add(2 * time.Second), syscall.ENETUNREACH}
+		})
+		time.AfterFunc(time.Second, func() { path.Rebind(true) })
+		stop := make(chan func())
+		time.AfterFunc(1100*ms, func() { stop <- inBackground(t, long, dialer) })
+		_, err := attempt(t.Context(), t, long, held)
+		if (<-stop)(); !errors.Is(err, speedtest.ErrBusy) || !strings.Contains(err.Error(), "for this address") {
+			t.Errorf("the line that moved: %v", err)
+		}
+	})
+}
