@@ -24,8 +24,16 @@ func receiveBuffer() buffer { return buffer{"receive buffer", syscall.SO_RCVBUF,
 // SetBuffers sets the sizes of c's buffers in bytes; 0 leaves one alone. It is
 // an error if the kernel gives less, which Linux does silently.
 func SetBuffers(c syscall.Conn, send, receive int) error {
-	return cmp.Or(sendBuffer().set(c, send), receiveBuffer().set(c, receive))
+	err := cmp.Or(sendBuffer().set(c, send), receiveBuffer().set(c, receive))
+	if err == nil && receive != 0 {
+		widenWindow(c, receive)
+	}
+	return err
 }
+
+// MaxBuffers returns the largest sizes that [SetBuffers] can set, as far as the
+// system tells.
+func MaxBuffers() (send, receive int) { return sendBuffer().ceiling(), receiveBuffer().ceiling() }
 
 // GrowBuffers raises c's buffers as near to size as the system allows, and
 // never shrinks one. It returns the smaller of the two, or 0 if it cannot tell.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -33,12 +34,31 @@ func sysctl(name string) string {
 	return strings.TrimSpace(string(value))
 }
 
-// ceiling returns the largest size that a request can get.
+// ceiling returns the largest size that a request can get. It tries one on a spare
+// socket, since older kernels hide the setting from network namespaces.
 func (b buffer) ceiling() int {
-	if n, err := strconv.Atoi(sysctl(b.limit)); err == nil {
-		return n
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return maxBuffer
 	}
-	return maxBuffer
+	defer unix.Close(fd)
+	if b.request(fd, maxBuffer) != nil {
+		return maxBuffer
+	}
+	return b.size(fd)
+}
+
+// widenWindow lets a TCP connection offer a window of size bytes. Linux clamps the
+// window to the buffer that it had in the handshake, and only the tuning that a set
+// size ends would raise that.
+func widenWindow(c syscall.Conn, size int) {
+	_ = control(c, func(fd descriptor) error { // other protocols have no clamp
+		clamp, err := unix.GetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_WINDOW_CLAMP)
+		if err != nil || clamp == 0 || clamp >= size { // it is 0 before the handshake
+			return err
+		}
+		return unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_WINDOW_CLAMP, size)
+	})
 }
 
 func setCongestion(fd descriptor, name string) error {
@@ -51,7 +71,7 @@ func setCongestion(fd descriptor, name string) error {
 	case errors.Is(err, unix.ENOENT):
 		return unsupported("the kernel has no such algorithm" + choices("net.ipv4.tcp_available_congestion_control"))
 	case errors.Is(err, unix.EPERM):
-		return fmt.Errorf("%w%s", err, choices("net.ipv4.tcp_allowed_congestion_control"))
+		return fmt.Errorf("%w%s", err, choices(allowedCongestion))
 	default:
 		return err
 	}

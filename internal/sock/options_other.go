@@ -19,6 +19,10 @@ var errPlatform = unsupported("not available on " + runtime.GOOS)
 
 func (buffer) ceiling() int { return maxBuffer }
 
+func sysctl(string) string { return "" }
+
+func widenWindow(syscall.Conn, int) {}
+
 func setCongestion(descriptor, string) error { return errPlatform }
 func setInterface(descriptor, string) error  { return errPlatform }
 func setMark(descriptor, uint32) error       { return errPlatform }

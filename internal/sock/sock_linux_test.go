@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -30,6 +31,47 @@ func TestCappedBufferNamesTheSetting(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), "net.core."+setting) {
 			t.Errorf("over %s: %v", setting, err)
 		}
+	}
+}
+
+// Linux 6.1 leaves the clamp as it is. Newer kernels may raise it when data arrives.
+func TestABufferSetAfterTheHandshakeOpensTheWindow(t *testing.T) {
+	size := min(receiveBuffer().ceiling(), 2<<20)
+	client, server := tcpPair(t)
+	must(t, SetBuffers(Find(server), 0, size))
+	if clamp := option(t, Find(server), unix.IPPROTO_TCP, unix.TCP_WINDOW_CLAMP); clamp < size {
+		t.Errorf("a buffer of %d has its window clamped to %d", size, clamp)
+	}
+	widest, piece := 0, make([]byte, 32<<10)
+	for range 512 {
+		_, err := client.Write(piece)
+		must(t, err)
+		_, err = io.ReadFull(server, piece)
+		must(t, err)
+		must(t, control(client, func(fd descriptor) error {
+			info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+			widest = max(widest, int(info.Snd_wnd))
+			return err
+		}))
+	}
+	if widest == 0 {
+		t.Skip("this kernel does not tell the peer's window")
+	}
+	if widest < size*3/4 {
+		t.Errorf("a buffer of %d gave a window of %d", size, widest)
+	}
+}
+
+func TestTheLargestBuffersAreKnownInANamespace(t *testing.T) {
+	runtime.LockOSThread() // the thread ends with the test
+	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+		t.Skip("a network namespace needs root:", err)
+	}
+	c := udpSocket(t, "udp4")
+	send, receive := MaxBuffers()
+	must(t, SetBuffers(c, send, receive))
+	if SetBuffers(c, send+1, 0) == nil || SetBuffers(c, 0, receive+1) == nil {
+		t.Errorf("%d and %d are not the largest", send, receive)
 	}
 }
 
