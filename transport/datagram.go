@@ -26,12 +26,12 @@ func Datagrams(d Dialer, maxSize int) Dialer {
 
 // DatagramListener is [Datagrams] for the lines of a listener.
 func DatagramListener(ln net.Listener, maxSize int) net.Listener {
-	return &layeredListener{ln, func(c net.Conn) (net.Conn, error) {
+	return lineconn.Layered(ln, func(c net.Conn) (net.Conn, error) {
 		if err := checkLimit(maxSize); err != nil {
 			return nil, err
 		}
 		return limit(c, c, maxSize), nil
-	}}
+	})
 }
 
 // AsDatagrams is [Datagrams] for one line. If line has a lower limit of its

@@ -5,6 +5,7 @@ import (
 	"net"
 	"strconv"
 
+	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/internal/udp"
 )
@@ -13,7 +14,8 @@ import (
 const portAttempts = 16
 
 // ListenTCP listens on a "host:port". Its lines are [*net.TCPConn] values with
-// s's options.
+// s's options. The listener has the methods of a [*net.TCPListener], unless Delay
+// is set, but is of another type.
 func (s Socket) ListenTCP(ctx context.Context, addr string) (net.Listener, error) {
 	config, network, err := s.listenConfig("tcp")
 	if err != nil {
@@ -29,14 +31,15 @@ func (s Socket) ListenTCP(ctx context.Context, addr string) (net.Listener, error
 			return nil, err
 		}
 	}
+	ln = lineconn.Private(ln.(*net.TCPListener))
 	if !s.Delay {
 		return ln, nil
 	}
 	// Package net turns Nagle's algorithm off on whatever it accepts.
-	return &layeredListener{ln, func(c net.Conn) (net.Conn, error) {
+	return lineconn.Layered(ln, func(c net.Conn) (net.Conn, error) {
 		_ = c.(*net.TCPConn).SetNoDelay(false) // fails only if the client is gone, as Read will tell
 		return c, nil
-	}}, nil
+	}), nil
 }
 
 // ListenUDP opens an unconnected socket on a "host:port".
@@ -91,23 +94,4 @@ func (s Socket) listenConfig(protocol string) (*net.ListenConfig, string, error)
 	config := &net.ListenConfig{Control: s.control(sock.SetFastOpenListen)}
 	config.SetMultipathTCP(s.Multipath)
 	return config, network, err
-}
-
-// A layeredListener passes each accepted line through a layer, which must not
-// block. A layer fails only if it can suit no line of this listener.
-type layeredListener struct {
-	net.Listener
-	layer func(net.Conn) (net.Conn, error)
-}
-
-func (l *layeredListener) Accept() (net.Conn, error) {
-	under, err := l.Listener.Accept()
-	if err != nil {
-		return nil, err
-	}
-	c, err := l.layer(under)
-	if err != nil {
-		under.Close()
-	}
-	return c, err
 }

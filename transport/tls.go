@@ -52,7 +52,7 @@ func TLS(d Dialer, config *tls.Config) Dialer {
 // Read or Write. Unlike those of [tls.NewListener], they close without waiting
 // and keep the statistics of the line under them.
 func TLSListener(ln net.Listener, config *tls.Config) net.Listener {
-	return &layeredListener{ln, func(c net.Conn) (net.Conn, error) {
+	return lineconn.Layered(ln, func(c net.Conn) (net.Conn, error) {
 		switch {
 		case config == nil:
 			return nil, errors.New("a TLS listener needs a configuration with a certificate")
@@ -60,7 +60,7 @@ func TLSListener(ln net.Listener, config *tls.Config) net.Listener {
 			return nil, errTLSOverDatagrams
 		}
 		return tlsLine{tls.Server(c, config)}, nil
-	}}
+	})
 }
 
 type tlsLine struct{ *tls.Conn }

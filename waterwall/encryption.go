@@ -55,7 +55,9 @@ func newEncryptionClient(s *Settings) Node {
 func newEncryptionServer(s *Settings) Node {
 	sealer := readSealer(s)
 	return ServerLayer{
-		Stream: func(ln net.Listener) net.Listener { return mappedListener{ln, sealer.wrapStream} },
+		Stream: func(ln net.Listener) net.Listener {
+			return lineconn.Layered(ln, func(c net.Conn) (net.Conn, error) { return sealer.wrapStream(c), nil })
+		},
 		Packet: sealer.wrapPackets,
 	}
 }

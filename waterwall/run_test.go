@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -108,7 +109,7 @@ func TestCustomTypes(t *testing.T) {
 			"Wire":         listenerType(wire),
 			"Count": func(*Settings) Node {
 				return ServerLayer{Stream: func(ln net.Listener) net.Listener {
-					return mappedListener{ln, func(c net.Conn) net.Conn { accepted.Add(1); return c }}
+					return lineconn.Layered(ln, func(c net.Conn) (net.Conn, error) { accepted.Add(1); return c, nil })
 				}}
 			},
 		}

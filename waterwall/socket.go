@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/speedtest/speedtest/internal/lineconn"
+	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/transport"
 )
@@ -53,18 +55,19 @@ func readBuffer(s *Settings, key string, fallback bool) (large bool, size int) {
 	return get(s, key, fallback), 0
 }
 
-// enlarge asks for large buffers, and takes what the system gives. Most systems
-// give less, so unlike an exact size this is never an error.
+// enlarge asks for large buffers. Most systems give less, so unlike an exact size
+// this is never an error. UDP takes what there is. TCP then keeps the kernel's own
+// tuning, which a size would end, and which is not held to the same limit.
 func (e *endpoint) enlarge(socket any) {
-	c := socket.(interface {
-		SetReadBuffer(int) error
-		SetWriteBuffer(int) error
-	})
-	if e.largeSend {
-		_ = c.SetWriteBuffer(largeBuffer)
+	if !e.largeSend && !e.largeReceive {
+		return
 	}
-	if e.largeReceive {
-		_ = c.SetReadBuffer(largeBuffer)
+	maxSend, maxReceive := sock.MaxBuffers()
+	if e.largeSend && (e.network == "udp" || maxSend >= largeBuffer) {
+		_ = sock.SetBuffers(sock.Find(socket), largeBuffer, 0)
+	}
+	if e.largeReceive && (e.network == "udp" || maxReceive >= largeBuffer) {
+		_ = sock.SetBuffers(sock.Find(socket), 0, largeBuffer)
 	}
 }
 
@@ -102,10 +105,10 @@ func newTCPListener(s *Settings) Node {
 		if err != nil {
 			return nil, err
 		}
-		return mappedListener{ln, func(c net.Conn) net.Conn {
+		return lineconn.Layered(ln, func(c net.Conn) (net.Conn, error) {
 			e.enlarge(c)
-			return c
-		}}, nil
+			return c, nil
+		}), nil
 	})
 }
 
@@ -119,17 +122,4 @@ func newUDPListener(s *Settings) Node {
 		e.enlarge(conn)
 		return conn, nil
 	})
-}
-
-// A mappedListener passes each line through a function.
-type mappedListener struct {
-	net.Listener
-	apply func(net.Conn) net.Conn
-}
-
-func (l mappedListener) Accept() (c net.Conn, err error) {
-	if c, err = l.Listener.Accept(); err == nil {
-		c = l.apply(c)
-	}
-	return c, err
 }
