@@ -130,6 +130,7 @@ func (s *Server) Serve(ln net.Listener) error {
 		return err
 	}
 	defer context.AfterFunc(s.open, closeListener)()
+	ln = line.Unpaced(ln)
 	retry := s.retrier()
 	for {
 		conn, err := ln.Accept()

@@ -59,6 +59,7 @@ type Line struct {
 	hangUp func()
 
 	socket    syscall.Conn // the kernel socket underneath, or nil
+	deferred  bool         // it came from Unpaced, without its congestion control
 	udp       *udp.Conn    // set if the line is that socket itself, and it is UDP
 	udpWriter *udp.Writer
 
@@ -81,7 +82,8 @@ type Line struct {
 // New takes charge of conn. Fast paths go by its concrete type, because a wrapper
 // inherits methods that would go round it.
 func New(conn transport.Line, o Options) *Line {
-	l := &Line{conn: conn, socket: sock.Find(conn), MaxDatagram: lineconn.MaxDatagram(conn, udp.MaxPayload)}
+	conn, deferred := unwrapDeferred(conn)
+	l := &Line{conn: conn, socket: sock.Find(conn), deferred: deferred, MaxDatagram: lineconn.MaxDatagram(conn, udp.MaxPayload)}
 	l.hangUp = func() { _ = lineconn.Abort(lineconn.Of(conn)) }
 	if addr := lineconn.Of(conn).RemoteAddr(); addr != (lineconn.NoAddr{}) {
 		l.Addr = addr

@@ -38,7 +38,11 @@ func (l *Line) Configure(t Tuning) error {
 	if l.udp != nil && l.shared == nil && t.SocketBuffer == 0 {
 		growBuffers(l.udp)
 	}
-	before := sock.TCPPath(l.socket)
+	if l.deferred && t.Congestion == "" {
+		sock.ResumeDefault(l.socket)
+	}
+	// Linux goes on pacing a socket that has once run BBR.
+	paced := sock.IsBBR(t.Congestion) || sock.IsBBR(sock.Congestion(l.socket))
 	for _, option := range []struct {
 		name   string
 		wanted bool
@@ -59,8 +63,6 @@ func (l *Line) Configure(t Tuning) error {
 		}
 	}
 	if l.Batches = l.Batches && !t.NoFastPaths; l.Batches && l.MaxDatagram == 0 {
-		// Linux goes on pacing a socket that has once run BBR.
-		paced := sock.IsBBR(t.Congestion) || before != nil && sock.IsBBR(before.Congestion)
 		l.Fast = splice.New(l.conn, splice.Options{KeepBuffer: t.SocketBuffer != 0, Paced: paced})
 		l.Batches = l.Fast != nil
 	}
