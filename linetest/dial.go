@@ -52,14 +52,10 @@ func prime(ctx context.Context, d transport.Dialer, config speedtest.Config, pat
 	if _, err := speedtest.NewClient(config, d); err != nil {
 		return nil, err
 	}
-	var preset lineconn.Preset
-	if config.Direction != speedtest.Download {
-		preset.Congestion = config.Congestion
-	}
 	limit := cmp.Or(config.ConnectTimeout, patience)
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("still blocked after %v", limit))
 	defer cancel()
-	first, err := line.Dial(ctx, d, preset)
+	first, err := line.Dial(ctx, d, lineconn.NewPreset(config.Congestion, config.SocketBuffer))
 	if err != nil {
 		return nil, fmt.Errorf("dial: %w", err)
 	}

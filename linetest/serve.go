@@ -11,6 +11,7 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/internal/line"
+	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/transport"
@@ -32,6 +33,7 @@ func Listen(tb testing.TB) string {
 // Serve serves ln's lines until the test ends, and then closes it.
 func Serve(tb testing.TB, ln net.Listener) {
 	tb.Helper()
+	lineconn.DeferBBR(ln) // the server does this too, but the test may connect before it has begun
 	serve(tb, func(s *speedtest.Server) error { return s.Serve(ln) })
 }
 

@@ -84,10 +84,11 @@ func (s Socket) dial(ctx context.Context, protocol, addr string, preset lineconn
 	}
 	control := s.control(sock.SetFastOpenDial)
 	d := net.Dialer{Control: func(network, address string, raw syscall.RawConn) error {
-		if preset.Congestion != "" {
-			_ = sock.SetCongestion(sock.Raw(raw), preset.Congestion) // the test sets it again, and reports a failure
+		err := control(network, address, raw)
+		if protocol == "tcp" {
+			preset.Apply(sock.Raw(raw)) // last, since a test's sizes override s's
 		}
-		return control(network, address, raw)
+		return err
 	}}
 	d.SetMultipathTCP(s.Multipath)
 	if source := netip.AddrPortFrom(s.Source, 0); source.IsValid() {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/internal/hostport"
+	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/transport"
 	"github.com/speedtest/speedtest/transport/quic"
 )
@@ -65,6 +66,8 @@ func (f listenFlags) listen(ctx context.Context, address string) (*endpoint, err
 	default:
 		e.address = packets.LocalAddr().String()
 	}
+
+	lineconn.DeferBBR(stream) // Serve does this too, but a client may connect before it has begun
 
 	if config == nil {
 		e.listeners = append(e.listeners, stream)

@@ -5,14 +5,30 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"syscall"
+
+	"github.com/speedtest/speedtest/internal/sock"
 )
 
 // A Preset is what a socket needs before it connects. Only a private dialer applies
 // it: any other might open a socket that is not the test's to change.
 type Preset struct {
-	// Congestion is the TCP congestion control. Chosen only after connecting, it
-	// would inherit the default's pacing: Linux never turns BBR's off.
 	Congestion string
+	Buffer     int
+}
+
+// NewPreset takes a test's TCP congestion control and the size of its buffers. Set
+// after the handshake, the first would inherit BBR's pacing, and the second could
+// not change the window's scale.
+func NewPreset(congestion string, buffer int) Preset { return Preset{congestion, buffer} }
+
+// Apply sets up a TCP socket. The test sets the same options again once it is
+// connected, and reports a failure then.
+func (p Preset) Apply(c syscall.Conn) {
+	if p.Congestion != "" {
+		_ = sock.SetCongestion(c, p.Congestion)
+	}
+	_ = sock.SetBuffers(c, p.Buffer, p.Buffer)
 }
 
 // An OpenFunc dials a line. It never returns a nil line without an error.
