@@ -178,11 +178,7 @@ func (r *runner) agree(ctx context.Context, l *clientLine, ask func(*line.Line) 
 }
 
 func (r *runner) dial(ctx context.Context) (*line.Line, error) {
-	var preset lineconn.Preset
-	if r.config.Direction != Download {
-		preset.Congestion = r.config.Congestion
-	}
-	dialled, err := line.Dial(ctx, r.dialer, preset)
+	dialled, err := line.Dial(ctx, r.dialer, lineconn.NewPreset(r.config.Congestion, r.config.SocketBuffer))
 	switch op, _ := errors.AsType[*net.OpError](err); {
 	case err == nil:
 		dialled.Private = dialled.Private && r.config.Streams <= maxPrivateSockets
