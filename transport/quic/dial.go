@@ -32,8 +32,6 @@ const (
 	Datagrams
 )
 
-func (m Mode) isDatagrams() bool { return m == Datagrams }
-
 // Dialer returns a dialer of lines to a [Listen] at a "host:port". It may be
 // used again and concurrently, and holds nothing while it has no lines.
 //
@@ -47,7 +45,7 @@ func Dialer(addr string, mode Mode, config *tls.Config) transport.Dialer {
 // share. It never closes c, but reads it while any connection is open, and needs
 // its SetReadDeadline to stop.
 func PacketDialer(c net.PacketConn, peer net.Addr, mode Mode, config *tls.Config) transport.Dialer {
-	shared := &sharedSocket{conn: yielding(c, mode.isDatagrams)}
+	shared := &sharedSocket{conn: dialingSocket(c, mode)}
 	return newDialer(peer.String(), mode, config, func(context.Context) (*route, error) { return shared.routeTo(peer), nil })
 }
 

@@ -57,8 +57,9 @@ func listen(c net.PacketConn, config *tls.Config, release func()) (net.Listener,
 		return nil, errors.New("a QUIC listener needs a TLS configuration with a certificate")
 	}
 	l := &listener{gate: newGate(), lines: make(chan net.Conn), gone: make(chan struct{})}
+	s := &socket{PacketConn: c, datagrams: func() bool { return l.datagramConns.Load() > 0 }}
 	t := &quicgo.Transport{
-		Conn:                yielding(c, func() bool { return l.datagramConns.Load() > 0 }),
+		Conn:                s.forQUIC(),
 		ConnContext:         l.gate.admit,
 		VerifySourceAddress: func(net.Addr) bool { return l.gate.crowded() },
 	}

@@ -38,11 +38,16 @@ func routeTo(ctx context.Context, addr string, mode Mode) (*route, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &quicgo.Transport{Conn: yielding(c, mode.isDatagrams)}
+	t := &quicgo.Transport{Conn: dialingSocket(c, mode)}
 	return &route{t, &net.UDPAddr{IP: ip.IP, Port: port, Zone: ip.Zone}, func() {
 		t.Close()
 		c.Close()
 	}}, nil
+}
+
+func dialingSocket(c net.PacketConn, mode Mode) net.PacketConn {
+	s := &socket{PacketConn: c, dials: true, datagrams: func() bool { return mode == Datagrams }}
+	return s.forQUIC()
 }
 
 // A sharedSocket runs a transport on a caller's PacketConn for as long as any
