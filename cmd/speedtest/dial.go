@@ -1,11 +1,9 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"net"
 	"net/netip"
 
 	"github.com/speedtest/speedtest/internal/hostport"
@@ -28,7 +26,7 @@ type dialFlags struct {
 }
 
 // dialer returns the dialer of HOST, HOST:PORT or unix:PATH. With udp, its lines
-// carry datagrams if the transport has any. It may hold a socket until ctx ends.
+// carry datagrams if the transport has any.
 func (f dialFlags) dialer(ctx context.Context, address string, udp bool) (transport.Dialer, error) {
 	config, err := f.tlsConfig()
 	if err != nil {
@@ -49,7 +47,7 @@ func (f dialFlags) dialer(ctx context.Context, address string, udp bool) (transp
 			return nil, err
 		}
 		if f.QUIC {
-			return f.quicDialer(ctx, address, udp, config)
+			return quic.SocketDialer(socket, address, f.quicMode(udp), config), nil
 		}
 		if d = socket.TCP(address); udp && !f.TLS {
 			d = socket.UDP(address)
@@ -70,54 +68,26 @@ func (f dialFlags) checkSocket(ctx context.Context, udp bool) error {
 	if f.socket() == (transport.Socket{}) && !f.Source.IsValid() {
 		return nil
 	}
-	trial, err := f.openUDP(ctx)
-	if err != nil {
-		return err
-	}
-	return trial.Close()
-}
-
-// openUDP opens an unconnected socket with the options that are not TCP's own.
-func (f dialFlags) openUDP(ctx context.Context) (*net.UDPConn, error) {
 	socket, local := f.socket(), ":0"
 	socket.Delay = false
 	if f.Source.IsValid() {
 		local = netip.AddrPortFrom(f.Source, 0).String()
 	}
-	conn, err := socket.ListenUDP(ctx, local)
+	trial, err := socket.ListenUDP(ctx, local)
 	if err != nil {
-		return nil, usagef("the socket options cannot be applied: %w", err)
+		return usagef("the socket options cannot be applied: %w", err)
 	}
-	return conn, nil
+	return trial.Close()
 }
 
-func (f dialFlags) quicDialer(ctx context.Context, address string, udp bool, config *tls.Config) (transport.Dialer, error) {
-	mode := quic.Streams
+func (f dialFlags) quicMode(udp bool) quic.Mode {
 	switch {
 	case udp:
-		mode = quic.Datagrams
+		return quic.Datagrams
 	case f.QUICConnections:
-		mode = quic.Connections
+		return quic.Connections
 	}
-	if f.socket() == (transport.Socket{}) && !f.Source.IsValid() {
-		return quic.Dialer(address, mode, config), nil
-	}
-	conn, err := f.openUDP(ctx)
-	if err != nil {
-		return nil, err
-	}
-	context.AfterFunc(ctx, func() { conn.Close() })
-	// Connecting a UDP socket sends nothing, and resolves the name as TCP would.
-	socket := f.socket()
-	socket.Source = f.Source
-	route, err := socket.UDP(address).Dial(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer route.Close()
-	host, _, _ := net.SplitHostPort(address)
-	config.ServerName = cmp.Or(config.ServerName, host)
-	return quic.PacketDialer(conn, route.(net.Conn).RemoteAddr(), mode, config), nil
+	return quic.Streams
 }
 
 // choosesTrust reports whether a flag replaces the system's roots.

@@ -3,20 +3,13 @@ package quic
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
 	"sync"
 	"sync/atomic"
 
-	quicgo "github.com/quic-go/quic-go"
-
 	"github.com/speedtest/speedtest/transport"
 )
-
-// maxHandshakes is the length of a quic-go server's accept queue. A dialer has
-// no more under way at once, or a test of many connections would overrun it.
-const maxHandshakes = 32
 
 // A Mode says what a line is made of.
 type Mode int
@@ -34,34 +27,40 @@ const (
 
 // Dialer returns a dialer of lines to a [Listen] at a "host:port". It may be
 // used again and concurrently, and holds nothing while it has no lines.
+// If the host has several addresses, it uses the first to answer.
 //
 // A nil config verifies the server against the system's roots. ServerName
 // defaults to the host. NextProtos is replaced.
 func Dialer(addr string, mode Mode, config *tls.Config) transport.Dialer {
-	return newDialer(addr, mode, config, func(ctx context.Context) (*route, error) { return routeTo(ctx, addr, mode) })
+	return SocketDialer(transport.Socket{}, addr, mode, config)
+}
+
+// SocketDialer is [Dialer] with options for the socket of each connection.
+func SocketDialer(s transport.Socket, addr string, mode Mode, config *tls.Config) transport.Dialer {
+	return newDialer(addr, mode, config, ownSockets{s, addr, mode})
 }
 
 // PacketDialer is [Dialer] over the caller's own c, which all its connections
 // share. It never closes c, but reads it while any connection is open, and needs
 // its SetReadDeadline to stop.
 func PacketDialer(c net.PacketConn, peer net.Addr, mode Mode, config *tls.Config) transport.Dialer {
-	shared := &sharedSocket{conn: dialingSocket(c, mode)}
-	return newDialer(peer.String(), mode, config, func(context.Context) (*route, error) { return shared.routeTo(peer), nil })
+	return newDialer(peer.String(), mode, config, &sharedSocket{conn: c, peer: peer, mode: mode})
 }
 
 type dialer struct {
-	addr  string
-	mode  Mode
-	tls   *tls.Config
-	route func(context.Context) (*route, error)
+	addr   string
+	mode   Mode
+	tls    *tls.Config
+	router router
 
 	handshakes chan struct{} // holds one token for each that is under way
+	answered   atomic.Value  // the address of the last connection, as a string
 
 	mu     sync.Mutex
 	shared *session // the one that Streams lines join, if any
 }
 
-func newDialer(addr string, mode Mode, config *tls.Config, route func(context.Context) (*route, error)) *dialer {
+func newDialer(addr string, mode Mode, config *tls.Config, router router) *dialer {
 	protocol := StreamProtocol
 	if mode == Datagrams {
 		protocol = DatagramProtocol
@@ -70,7 +69,7 @@ func newDialer(addr string, mode Mode, config *tls.Config, route func(context.Co
 	if config.ServerName == "" {
 		config.ServerName, _, _ = net.SplitHostPort(addr) // stays empty for other kinds of address
 	}
-	return &dialer{addr: addr, mode: mode, tls: config, route: route, handshakes: make(chan struct{}, maxHandshakes)}
+	return &dialer{addr: addr, mode: mode, tls: config, router: router, handshakes: make(chan struct{}, maxHandshakes)}
 }
 
 func (d *dialer) String() string {
@@ -168,50 +167,24 @@ func (s *session) broken() bool {
 // run connects, and disconnects once ctx ends.
 func (d *dialer) run(ctx context.Context, s *session) {
 	defer close(s.gone)
-	var conn *quicgo.Conn
-	r, err := d.route(ctx)
-	if err == nil {
-		defer r.release()
-		conn, err = d.handshake(ctx, r)
-	}
+	c, err := d.connect(ctx)
 	if err != nil {
-		s.err = explainHandshake(err)
+		s.err = err
 		close(s.ready)
 		return
 	}
-	s.link = &link{conn: conn}
+	defer c.close()
+	s.link = &link{conn: c.Conn}
 	close(s.ready)
 
 	select {
-	case <-conn.Context().Done():
+	case <-c.Context().Done():
 		return
 	case <-ctx.Done():
 	}
 	if d.mode == Datagrams {
-		flushDatagrams(conn)
+		flushDatagrams(c.Conn)
 	} else if streams := s.streams.Load(); streams > 0 {
-		sayFarewell(conn, streams)
+		sayFarewell(c.Conn, streams)
 	}
-	_ = conn.CloseWithError(noError, "") // never fails
-}
-
-func (d *dialer) handshake(ctx context.Context, r *route) (*quicgo.Conn, error) {
-	select {
-	case d.handshakes <- struct{}{}:
-		defer func() { <-d.handshakes }()
-		return r.transport.Dial(ctx, r.peer, d.tls, newConfig())
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
-// explainHandshake adds the likely cause to errors that do not give one.
-func explainHandshake(err error) error {
-	if _, silent := errors.AsType[*quicgo.IdleTimeoutError](err); silent {
-		return fmt.Errorf("no answer to the handshake: no QUIC server is there, or UDP is blocked: %w", err)
-	}
-	if refusal, ok := errors.AsType[*quicgo.TransportError](err); ok && refusal.ErrorCode == quicgo.ConnectionRefused {
-		return fmt.Errorf("the server is full or closing: %w", err)
-	}
-	return err
 }

@@ -1,8 +1,10 @@
 package quic
 
 import (
+	"errors"
 	"net"
 	"runtime"
+	"sync/atomic"
 	"syscall"
 
 	quicgo "github.com/quic-go/quic-go"
@@ -16,6 +18,8 @@ type socket struct {
 	net.PacketConn
 	dials     bool
 	datagrams func() bool // reports whether it carries any datagram line
+
+	unsent atomic.Pointer[error] // why the last Initial packet of a dial did not leave
 }
 
 type batchReader interface {
@@ -43,10 +47,28 @@ func (s *socket) forQUIC() net.PacketConn {
 	return s
 }
 
-// isLoss reports whether a packet whose sending failed with err should count as
+// isLoss reports whether a packet whose sending returned err should count as
 // lost, since quic-go would end the connection. A dial with no route does fail.
 func (s *socket) isLoss(packet []byte, err error) bool {
-	return err != nil && (sock.IsNoRoom(err) || sock.IsUnreachable(err) && (!s.dials || !isInitial(packet)))
+	switch {
+	case err == nil:
+		return false
+	case sock.IsNoRoom(err):
+		return true
+	case s.dials && isInitial(packet):
+		s.unsent.Store(new(err))
+		return false
+	}
+	return sock.IsUnreachable(err)
+}
+
+// restore returns the error of a send in place of quic-go's, which keeps only its text.
+func (s *socket) restore(err error) error {
+	own, ok := errors.AsType[*quicgo.TransportError](err)
+	if unsent := s.unsent.Load(); ok && unsent != nil && !own.Remote && own.ErrorCode == quicgo.InternalError {
+		return *unsent
+	}
+	return err
 }
 
 // isInitial reports whether packet has the header of an Initial packet of QUIC

@@ -1,8 +1,8 @@
 package quic
 
 import (
+	"errors"
 	"net"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -62,7 +62,7 @@ func TestSendErrorsAreLosses(t *testing.T) {
 			d := PacketDialer(dress(near), ln.Addr(), Streams, config)
 
 			near.errno.Store(uintptr(syscall.ENETUNREACH))
-			if _, err := d.Dial(t.Context()); err == nil || !strings.Contains(err.Error(), "unreachable") {
+			if _, err := d.Dial(t.Context()); !errors.Is(err, syscall.ENETUNREACH) {
 				t.Fatalf("dial with no route: %v", err)
 			}
 			near.errno.Store(0)
@@ -97,7 +97,7 @@ func TestSocketKeepsWhatFastPathsNeed(t *testing.T) {
 			_, has[1] = c.(quicgo.OOBCapablePacketConn)
 			return has
 		}
-		if got, want := abilities(dialingSocket(given, Streams)), abilities(given); got != want {
+		if got, want := abilities(newEndpoint(given, Streams).Conn), abilities(given); got != want {
 			t.Errorf("socket %d has %v, want %v", i, got, want)
 		}
 	}
