@@ -185,6 +185,9 @@ func (r *runner) dial(ctx context.Context) (*line.Line, error) {
 		return dialled.Use(line.Options{FastPaths: !r.config.NoFastPaths, Bulk: true}), nil
 	case ctx.Err() != nil:
 		err = measure.Ended(ctx)
+		if d, ok := r.dialer.(interface{ ExplainSilence() string }); ok && measure.CodeOf(err) == measure.TimedOut {
+			err = fmt.Errorf("%w: %s", err, d.ExplainSilence())
+		}
 	case op != nil && op.Op == "dial":
 		return nil, err
 	}

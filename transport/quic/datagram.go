@@ -76,7 +76,7 @@ func (l *datagramLine) fillInbox() {
 	for {
 		b, err := l.link.conn.ReceiveDatagram(l.ctx)
 		if err != nil {
-			l.readErr = err
+			l.readErr = explainSilence(err)
 			if end, ok := errors.AsType[*quicgo.ApplicationError](err); ok && end.Remote && end.ErrorCode == noError {
 				l.readErr = io.EOF
 			}
@@ -111,7 +111,7 @@ func (l *datagramLine) Write(b []byte) (int, error) {
 			len(b), l.limit, &quicgo.DatagramTooLargeError{MaxDatagramPayloadSize: int64(l.limit)})
 	}
 	if err := l.send(b); err != nil {
-		return 0, err
+		return 0, explainSilence(err)
 	}
 	return len(b), nil
 }

@@ -3,13 +3,18 @@ package quic
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/speedtest/speedtest/transport"
 )
+
+// defaultWait bounds a dial whose context cannot end.
+const defaultWait = 10 * time.Second
 
 // A Mode says what a line is made of.
 type Mode int
@@ -27,7 +32,8 @@ const (
 
 // Dialer returns a dialer of lines to a [Listen] at a "host:port". It may be
 // used again and concurrently, and holds nothing while it has no lines.
-// If the host has several addresses, it uses the first to answer.
+// If the host has several addresses, it uses the first to answer. A dial waits
+// until its context ends, or for 10 s if that cannot happen.
 //
 // A nil config verifies the server against the system's roots. ServerName
 // defaults to the host. NextProtos is replaced.
@@ -79,6 +85,9 @@ func (d *dialer) String() string {
 	return "quic " + d.addr
 }
 
+// ExplainSilence gives a client the likely cause of a dial that timed out.
+func (d *dialer) ExplainSilence() string { return "no QUIC server is there, or UDP is blocked" }
+
 // A session is the life of one connection. It belongs to no one Dial, so that
 // cancelling one does not fail the others that wait for the same handshake.
 type session struct {
@@ -96,6 +105,11 @@ func (d *dialer) Dial(ctx context.Context) (transport.Line, error) {
 	if d.mode < Streams || d.mode > Datagrams {
 		return nil, fmt.Errorf("dial %v: unknown mode %d", d, d.mode)
 	}
+	if ctx.Done() == nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, defaultWait)
+		defer cancel()
+	}
 	s := d.join()
 	line, err := d.open(ctx, s)
 	if err != nil {
@@ -109,6 +123,9 @@ func (d *dialer) open(ctx context.Context, s *session) (transport.Line, error) {
 	select {
 	case <-s.ready:
 	case <-ctx.Done():
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			return nil, fmt.Errorf("no answer to the handshake: %s: %w", d.ExplainSilence(), ctx.Err())
+		}
 		return nil, ctx.Err()
 	}
 	if s.err != nil {

@@ -21,6 +21,9 @@ const (
 	// lastChance is how long the other addresses get once a server has answered
 	// and the handshake has failed. Their silence must not hide that reason.
 	lastChance = time.Second
+
+	// forever leaves it to the context to end a dial. quic-go doubles it.
+	forever = 365 * 24 * time.Hour
 )
 
 // A connection is one that a dialer made.
@@ -71,7 +74,9 @@ func (d *dialer) handshake(ctx context.Context, peer net.Addr) (connection, erro
 	if err != nil {
 		return connection{}, err
 	}
-	conn, err := e.Dial(ctx, peer, d.tls, newConfig())
+	config := newConfig()
+	config.HandshakeIdleTimeout = forever
+	conn, err := e.Dial(ctx, peer, d.tls, config)
 	if err != nil {
 		release()
 		return connection{}, e.socket.restore(err)
@@ -81,9 +86,6 @@ func (d *dialer) handshake(ctx context.Context, peer net.Addr) (connection, erro
 
 // explainHandshake adds the likely cause to errors that do not give one.
 func explainHandshake(err error) error {
-	if _, silent := errors.AsType[*quicgo.IdleTimeoutError](err); silent {
-		return fmt.Errorf("no answer to the handshake: no QUIC server is there, or UDP is blocked: %w", err)
-	}
 	if refusal, ok := errors.AsType[*quicgo.TransportError](err); ok && refusal.ErrorCode == quicgo.ConnectionRefused {
 		return fmt.Errorf("the server is full or closing: %w", err)
 	}

@@ -12,9 +12,12 @@ package quic
 
 import (
 	"crypto/tls"
+	"errors"
 	"time"
 
 	quicgo "github.com/quic-go/quic-go"
+
+	"github.com/speedtest/speedtest/internal/measure"
 )
 
 // The ALPN names by which a client tells [Listen] what its connection carries.
@@ -30,7 +33,11 @@ const (
 	streamWindow     = 32 << 20
 	connectionWindow = 48 << 20
 
-	// keepAlive is a third of quic-go's idle timeout.
+	// idleTimeout outlasts the 60 s for which a test waits on a silent peer. The
+	// lower of the two ends' values applies.
+	idleTimeout = 90 * time.Second
+	// keepAlive is short enough for a NAT, and for a peer with quic-go's default
+	// idle timeout of 30 s.
 	keepAlive = 10 * time.Second
 
 	// closeWait is the longest that a Close waits for its connection to end.
@@ -45,6 +52,7 @@ func newConfig() *quicgo.Config {
 	return &quicgo.Config{
 		MaxStreamReceiveWindow:     streamWindow,
 		MaxConnectionReceiveWindow: connectionWindow,
+		MaxIdleTimeout:             idleTimeout,
 		KeepAlivePeriod:            keepAlive,
 		EnableDatagrams:            true,
 		MaxIncomingStreams:         -1,
@@ -59,6 +67,14 @@ func withProtocols(config *tls.Config, protocols ...string) *tls.Config {
 	}
 	config.NextProtos = protocols
 	return config
+}
+
+// explainSilence makes quic-go's idle timeout one of the test's timeouts.
+func explainSilence(err error) error {
+	if _, silent := errors.AsType[*quicgo.IdleTimeoutError](err); silent {
+		return measure.TimedOut.Errorf("nothing came from the peer: %w", err)
+	}
+	return err
 }
 
 // await waits for done, but no longer than limit.

@@ -66,7 +66,7 @@ func (l *streamLine) explain(err error) error {
 	if stopped, ok := errors.AsType[*quicgo.StreamError](err); ok && stopped.Remote && stopped.ErrorCode == noError {
 		return fmt.Errorf("the peer closed the line: %w", err)
 	}
-	return err
+	return explainSilence(err)
 }
 
 // Close frees a blocked Write with a deadline, because cancelling it would

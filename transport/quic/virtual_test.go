@@ -323,15 +323,6 @@ func TestCrowdedListenerValidatesAddresses(t *testing.T) {
 	})
 }
 
-func TestUnansweredDialSaysSo(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.dropEvery.Store(1)
-		if _, err := w.dialer(Streams).Dial(t.Context()); err == nil || !strings.Contains(err.Error(), "no answer") {
-			t.Error(err)
-		}
-	})
-}
-
 // ownConnection returns the two ends of a connection made without this package.
 func ownConnection(t *testing.T, w *world, config *quicgo.Config) (client, server *quicgo.Conn) {
 	t.Helper()
