@@ -14,10 +14,10 @@ import (
 )
 
 const (
-	// maxDatagram fits the 1,280-byte packets that a connection starts with,
-	// less a type byte, the longest connection ID and the AEAD tag. MTU
-	// discovery may allow more later, but at a different moment at each end.
-	maxDatagram = 1280 - 1 - 20 - 16
+	// maxDatagram fits a wide packet, less a type byte, the longest connection ID
+	// and the AEAD tag. MTU discovery may allow more later, but at a different
+	// moment at each end.
+	maxDatagram = widePacket - 1 - 20 - 16
 
 	// inboxSize is how many datagrams wait for Read: 20 ms of traffic at 1 Gbit/s.
 	// quic-go itself holds only 128, and silently drops the rest.

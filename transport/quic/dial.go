@@ -61,6 +61,7 @@ type dialer struct {
 
 	handshakes chan struct{} // holds one token for each that is under way
 	answered   atomic.Value  // the address of the last connection, as a string
+	width      width
 
 	mu     sync.Mutex
 	shared *session // the one that Streams lines join, if any

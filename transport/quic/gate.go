@@ -76,7 +76,7 @@ func originOf(addr net.Addr) netip.Prefix {
 	return lineconn.Origin(udp.AddrPort().Addr())
 }
 
-func (g *gate) config(*quicgo.ClientInfo) (*quicgo.Config, error) {
+func (g *gate) config() *quicgo.Config {
 	config := newConfig()
 	config.KeepAlivePeriod = 0 // that is up to the client
 	config.MaxIncomingStreams = maxStreams
@@ -86,7 +86,7 @@ func (g *gate) config(*quicgo.ClientInfo) (*quicgo.Config, error) {
 	config.MaxIncomingUniStreams = 1 // for the farewell
 	config.RequireStreamCreditRelease = true
 	config.AllowConnectionWindowIncrease = g.grow
-	return config, nil
+	return config
 }
 
 // openWindow lets conn's window grow, until the function it returns is called.

@@ -56,7 +56,7 @@ func (d *dialer) connect(ctx context.Context) (connection, error) {
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
 	c, err := eyeballs.Race(ctx, len(peers), func(ctx context.Context, i int) (connection, error) {
-		c, err := d.handshake(ctx, peers[i])
+		c, err := d.fit(ctx, peers[i])
 		if errors.As(err, new(*quicgo.TransportError)) {
 			time.AfterFunc(lastChance, func() { giveUp(err) })
 		}
@@ -69,13 +69,13 @@ func (d *dialer) connect(ctx context.Context) (connection, error) {
 	return c, nil
 }
 
-func (d *dialer) handshake(ctx context.Context, peer net.Addr) (connection, error) {
+func (d *dialer) handshake(ctx context.Context, peer net.Addr, packetSize uint16) (connection, error) {
 	e, release, err := d.router.open(ctx)
 	if err != nil {
 		return connection{}, err
 	}
 	config := newConfig()
-	config.HandshakeIdleTimeout = forever
+	config.HandshakeIdleTimeout, config.InitialPacketSize = forever, packetSize
 	conn, err := e.Dial(ctx, peer, d.tls, config)
 	if err != nil {
 		release()

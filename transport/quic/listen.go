@@ -37,9 +37,10 @@ func ListenPacket(c net.PacketConn, config *tls.Config) (net.Listener, error) {
 }
 
 type listener struct {
-	inner *quicgo.Listener
-	gate  *gate
-	lines chan net.Conn
+	inner    *quicgo.Listener
+	gate     *gate
+	openings openings
+	lines    chan net.Conn
 
 	ctx  context.Context // done, with the cause, once no more lines will come
 	stop context.CancelCauseFunc
@@ -57,14 +58,14 @@ func listen(c net.PacketConn, config *tls.Config, release func()) (net.Listener,
 		return nil, errors.New("a QUIC listener needs a TLS configuration with a certificate")
 	}
 	l := &listener{gate: newGate(), lines: make(chan net.Conn), gone: make(chan struct{})}
-	s := &socket{PacketConn: c, datagrams: func() bool { return l.datagramConns.Load() > 0 }}
+	s := &socket{PacketConn: c, openings: &l.openings, datagrams: func() bool { return l.datagramConns.Load() > 0 }}
 	t := &quicgo.Transport{
 		Conn:                s.forQUIC(),
 		ConnContext:         l.gate.admit,
 		VerifySourceAddress: func(net.Addr) bool { return l.gate.crowded() },
 	}
 	var err error
-	if l.inner, err = t.Listen(config, &quicgo.Config{GetConfigForClient: l.gate.config}); err != nil {
+	if l.inner, err = t.Listen(config, &quicgo.Config{GetConfigForClient: l.config}); err != nil {
 		release()
 		return nil, fmt.Errorf("listen for QUIC: %w", err)
 	}
@@ -76,6 +77,12 @@ func listen(c net.PacketConn, config *tls.Config, release func()) (net.Listener,
 		close(l.gone)
 	}()
 	return l, nil
+}
+
+func (l *listener) config(client *quicgo.ClientInfo) (*quicgo.Config, error) {
+	config := l.gate.config()
+	config.InitialPacketSize = l.openings.of(client.RemoteAddr).packetSize()
+	return config, nil
 }
 
 func (l *listener) Addr() net.Addr { return l.inner.Addr() }

@@ -216,7 +216,7 @@ func TestGateLimits(t *testing.T) {
 	if want := [4]int{maxPerAddress, 0, maxConnections - maxPerAddress, 0}; got != want {
 		t.Errorf("admitted %v, want %v", got, want)
 	}
-	if config, _ := g.config(nil); config.MaxIncomingStreams != crowdedStreams {
+	if config := g.config(); config.MaxIncomingStreams != crowdedStreams {
 		t.Errorf("%d streams in a crowd", config.MaxIncomingStreams)
 	}
 	end()

@@ -27,8 +27,12 @@ type endpoint struct {
 }
 
 func newEndpoint(c net.PacketConn, mode Mode) *endpoint {
-	s := &socket{PacketConn: c, dials: true, datagrams: func() bool { return mode == Datagrams }}
-	return &endpoint{&quicgo.Transport{Conn: s.forQUIC()}, s}
+	s := &socket{PacketConn: c, datagrams: func() bool { return mode == Datagrams }}
+	t := &quicgo.Transport{Conn: s.forQUIC()}
+	if mode == Datagrams {
+		t.ConnectionIDLength = datagramIDLength
+	}
+	return &endpoint{t, s}
 }
 
 // ownSockets opens a socket for each connection. quic-go's DialAddr would resolve

@@ -16,7 +16,7 @@ import (
 // A socket stands between quic-go and a PacketConn.
 type socket struct {
 	net.PacketConn
-	dials     bool
+	openings  *openings   // nil if it dials
 	datagrams func() bool // reports whether it carries any datagram line
 
 	unsent atomic.Pointer[error] // why the last Initial packet of a dial did not leave
@@ -55,7 +55,7 @@ func (s *socket) isLoss(packet []byte, err error) bool {
 		return false
 	case sock.IsNoRoom(err):
 		return true
-	case s.dials && isInitial(packet):
+	case s.openings == nil && isInitial(packet):
 		s.unsent.Store(new(err))
 		return false
 	}
@@ -83,6 +83,14 @@ func (s *socket) WriteTo(b []byte, to net.Addr) (int, error) {
 		return len(b), nil
 	}
 	return n, err
+}
+
+func (s *socket) ReadFrom(b []byte) (int, net.Addr, error) {
+	n, from, err := s.PacketConn.ReadFrom(b)
+	if err == nil && s.openings != nil {
+		s.openings.note(b[:n], from)
+	}
+	return n, from, err
 }
 
 func (s *socket) SetReadBuffer(size int) error {
@@ -132,5 +140,11 @@ func (s *kernelSocket) ReadBatch(messages []ipv4.Message, flags int) (int, error
 	}
 	n, err := s.batches.ReadBatch(messages, flags)
 	s.behind = n == len(messages)
+	if err == nil && s.openings != nil {
+		for i := range messages[:n] {
+			m := &messages[i]
+			s.openings.note(m.Buffers[0][:m.N], m.Addr)
+		}
+	}
 	return n, err
 }
