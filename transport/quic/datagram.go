@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	quicgo "github.com/quic-go/quic-go"
@@ -20,7 +21,7 @@ const (
 	maxDatagram = widePacket - 1 - 20 - 16
 
 	// inboxSize is how many datagrams wait for Read: 20 ms of traffic at 1 Gbit/s.
-	// quic-go itself holds only 128, and silently drops the rest.
+	// quic-go itself holds only 128.
 	inboxSize = 2048
 
 	// The bounds on the time that queued datagrams get to leave in.
@@ -31,11 +32,13 @@ const (
 // A datagramLine is the datagrams of one connection.
 type datagramLine struct {
 	share
-	limit int
-	send  func([]byte) error
+	limit       int
+	dropsBefore int64 // by the socket, before the line opened
+	send        func([]byte) error
 
-	inbox   chan []byte
-	readErr error // set before inbox is closed
+	inbox    chan []byte
+	overflow atomic.Int64 // datagrams that found it full
+	readErr  error        // set before inbox is closed
 
 	ctx     context.Context // done once the line is closed
 	cancel  context.CancelFunc
@@ -56,11 +59,12 @@ func newDatagramLine(k *link, release func(), received ...[]byte) (*datagramLine
 		return nil, fmt.Errorf("find the largest QUIC datagram: %w", err)
 	}
 	l := &datagramLine{
-		share:   share{link: k},
-		limit:   int(min(refusal.MaxDatagramPayloadSize, maxDatagram)),
-		send:    k.conn.SendDatagram,
-		inbox:   make(chan []byte, inboxSize),
-		release: sync.OnceFunc(release),
+		share:       share{link: k},
+		limit:       int(min(refusal.MaxDatagramPayloadSize, maxDatagram)),
+		dropsBefore: k.socketDrops.count(),
+		send:        k.conn.SendDatagram,
+		inbox:       make(chan []byte, inboxSize),
+		release:     sync.OnceFunc(release),
 	}
 	for _, b := range received {
 		l.inbox <- b
@@ -84,12 +88,24 @@ func (l *datagramLine) fillInbox() {
 		}
 		select {
 		case l.inbox <- b:
-		case <-l.ctx.Done():
+		default:
+			l.overflow.Add(1)
 		}
 	}
 }
 
 func (l *datagramLine) MaxDatagramSize() int { return l.limit }
+
+// DroppedDatagrams returns how many datagrams reached this end, and were discarded
+// before Read. A packet that was never decrypted counts as one, and the overflows
+// of a shared socket count for each of its lines.
+func (l *datagramLine) DroppedDatagrams() int64 {
+	n := l.overflow.Load() + l.link.socketDrops.count() - l.dropsBefore
+	if inQUIC, ok := l.link.conn.QlogTrace().(*dropCounter); ok {
+		n += inQUIC.dropped.Load()
+	}
+	return n
+}
 
 func (l *datagramLine) Read(b []byte) (int, error) {
 	datagram, ok := <-l.inbox

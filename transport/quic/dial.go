@@ -192,7 +192,7 @@ func (d *dialer) run(ctx context.Context, s *session) {
 		return
 	}
 	defer c.close()
-	s.link = &link{conn: c.Conn}
+	s.link = &link{conn: c.Conn, socketDrops: c.socketDrops}
 	close(s.ready)
 
 	select {

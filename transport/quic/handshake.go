@@ -29,7 +29,8 @@ const (
 // A connection is one that a dialer made.
 type connection struct {
 	*quicgo.Conn
-	release func()
+	socketDrops *socketDrops
+	release     func()
 }
 
 func (c connection) close() {
@@ -76,12 +77,15 @@ func (d *dialer) handshake(ctx context.Context, peer net.Addr, packetSize uint16
 	}
 	config := newConfig()
 	config.HandshakeIdleTimeout, config.InitialPacketSize = forever, packetSize
+	if d.mode == Datagrams {
+		config.Tracer = countDrops
+	}
 	conn, err := e.Dial(ctx, peer, d.tls, config)
 	if err != nil {
 		release()
 		return connection{}, e.socket.restore(err)
 	}
-	return connection{conn, release}, nil
+	return connection{conn, e.drops, release}, nil
 }
 
 // explainHandshake adds the likely cause to errors that do not give one.

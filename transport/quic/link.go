@@ -11,7 +11,8 @@ import (
 
 // A link is a connection, as the lines on it see it.
 type link struct {
-	conn *quicgo.Conn
+	conn        *quicgo.Conn
+	socketDrops *socketDrops
 
 	mu sync.Mutex
 	// These count the packets that are in some line's share, or predate the link.

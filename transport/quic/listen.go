@@ -37,10 +37,11 @@ func ListenPacket(c net.PacketConn, config *tls.Config) (net.Listener, error) {
 }
 
 type listener struct {
-	inner    *quicgo.Listener
-	gate     *gate
-	openings openings
-	lines    chan net.Conn
+	inner       *quicgo.Listener
+	gate        *gate
+	openings    openings
+	socketDrops *socketDrops
+	lines       chan net.Conn
 
 	ctx  context.Context // done, with the cause, once no more lines will come
 	stop context.CancelCauseFunc
@@ -57,7 +58,7 @@ func listen(c net.PacketConn, config *tls.Config, release func()) (net.Listener,
 		release()
 		return nil, errors.New("a QUIC listener needs a TLS configuration with a certificate")
 	}
-	l := &listener{gate: newGate(), lines: make(chan net.Conn), gone: make(chan struct{})}
+	l := &listener{gate: newGate(), socketDrops: newSocketDrops(c), lines: make(chan net.Conn), gone: make(chan struct{})}
 	s := &socket{PacketConn: c, openings: &l.openings, datagrams: func() bool { return l.datagramConns.Load() > 0 }}
 	t := &quicgo.Transport{
 		Conn:                s.forQUIC(),
@@ -81,7 +82,11 @@ func listen(c net.PacketConn, config *tls.Config, release func()) (net.Listener,
 
 func (l *listener) config(client *quicgo.ClientInfo) (*quicgo.Config, error) {
 	config := l.gate.config()
-	config.InitialPacketSize = l.openings.of(client.RemoteAddr).packetSize()
+	opening := l.openings.of(client.RemoteAddr)
+	config.InitialPacketSize = opening.packetSize()
+	if opening.datagrams {
+		config.Tracer = countDrops
+	}
 	return config, nil
 }
 
@@ -154,7 +159,7 @@ func (l *listener) serveDatagrams(conn *quicgo.Conn) {
 	}
 	needed, done := context.WithCancel(conn.Context())
 	defer done()
-	line, err := newDatagramLine(&link{conn: conn}, done, first)
+	line, err := newDatagramLine(&link{conn: conn, socketDrops: l.socketDrops}, done, first)
 	if err != nil {
 		return
 	}

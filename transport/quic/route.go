@@ -24,6 +24,7 @@ type router interface {
 type endpoint struct {
 	*quicgo.Transport
 	socket *socket
+	drops  *socketDrops
 }
 
 func newEndpoint(c net.PacketConn, mode Mode) *endpoint {
@@ -32,7 +33,7 @@ func newEndpoint(c net.PacketConn, mode Mode) *endpoint {
 	if mode == Datagrams {
 		t.ConnectionIDLength = datagramIDLength
 	}
-	return &endpoint{t, s}
+	return &endpoint{t, s, newSocketDrops(c)}
 }
 
 // ownSockets opens a socket for each connection. quic-go's DialAddr would resolve
