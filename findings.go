@@ -239,7 +239,7 @@ func (f *flowEvidence) troubles() (text string) {
 
 func (f *flowEvidence) drops() {
 	if r := &f.flow.Receiver; r.Lost > 0 && r.LocalDrops != nil && *r.LocalDrops > 0 {
-		f.add(FindingLocalDrops, "The receiver's own socket overflowed %d times, so some or all of the %d lost datagrams are not the path's doing. "+
+		f.add(FindingLocalDrops, "The receiver's own socket or queue overflowed %d times, so some or all of the %d lost datagrams are not the path's doing. "+
 			"A larger socket buffer or a lower rate helps.", *r.LocalDrops, r.Lost)
 	}
 	if dropped := f.flow.Sender.LocalDrops; dropped > 0 {
@@ -278,6 +278,9 @@ func (f *flowEvidence) windows() {
 	path := f.flow.Path
 	if path == nil || path.Busy == nil || *path.Busy < f.flow.Elapsed/2 || *path.Busy <= 0 {
 		return
+	}
+	if path.MinRTT >= localHop && path.RTT >= path.MinRTT*3/2 {
+		return // the window keeps a queue on the path, so a larger one would carry no more
 	}
 	limited := func(d *time.Duration) (percent float64, mostly bool) {
 		if d == nil {

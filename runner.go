@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -51,6 +52,7 @@ type runner struct {
 	testID uint64
 	group  *flow.Group
 	shared flow.Shared
+	route  line.Route
 
 	abandon context.CancelCauseFunc
 	running sync.WaitGroup
@@ -121,7 +123,7 @@ func (r *runner) open(ctx context.Context, l *clientLine, env engine.Env, ask fu
 	limit := min(r.config.ConnectTimeout, cmp.Or(r.config.Timeout, maxTime))
 	opening, cancel := context.WithTimeoutCause(ctx, limit, measure.TimedOut.Errorf("timed out: no reply from %s in %v", r.whom(), limit))
 	defer cancel()
-	if err := r.agree(opening, l, ask); err != nil {
+	if err := r.reach(opening, l, ask); err != nil {
 		l.record.Err = publicError(err)
 		env.Inbound.Finish(measure.Mark{})
 		env.Outbound.Finish(measure.Mark{})
@@ -142,9 +144,41 @@ func (r *runner) open(ctx context.Context, l *clientLine, env engine.Env, ask fu
 
 func (r *runner) whom() string { return cmp.Or(r.peer, "the server") }
 
+// reach agrees on a line at whichever of the server's addresses answers. A refusal is an
+// answer.
+func (r *runner) reach(ctx context.Context, l *clientLine, ask func(*line.Line) (measure.Spec, error)) error {
+	var asking sync.Mutex
+	stream := l.record.Stream
+	reached, err := line.Reach(ctx, r.dialer, &r.route, func(ctx context.Context, addr netip.AddrPort) (*clientLine, error) {
+		attempt := &clientLine{record: measure.Line{Stream: stream}}
+		attempt.record.Err = r.agree(ctx, attempt, addr, func(conn *line.Line) (measure.Spec, error) {
+			asking.Lock()
+			defer asking.Unlock()
+			return ask(conn)
+		})
+		if attempt.record.FirstReply != nil {
+			return attempt, nil
+		}
+		asking.Lock()
+		defer asking.Unlock()
+		l.record.Dial = cmp.Or(l.record.Dial, attempt.record.Dial)
+		return attempt, attempt.record.Err
+	}, func(late *clientLine) {
+		if late.record.Err == nil {
+			late.Refuse(errAbandoned)
+			late.Run(ctx)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	*l = *reached
+	return l.record.Err
+}
+
 // agree leaves the line closed after an error.
-func (r *runner) agree(ctx context.Context, l *clientLine, ask func(*line.Line) (measure.Spec, error)) error {
-	conn, err := r.dial(ctx)
+func (r *runner) agree(ctx context.Context, l *clientLine, addr netip.AddrPort, ask func(*line.Line) (measure.Spec, error)) error {
+	conn, err := r.dial(ctx, addr)
 	if err != nil {
 		return err
 	}
@@ -177,8 +211,8 @@ func (r *runner) agree(ctx context.Context, l *clientLine, ask func(*line.Line) 
 	return err
 }
 
-func (r *runner) dial(ctx context.Context) (*line.Line, error) {
-	dialled, err := line.Dial(ctx, r.dialer, lineconn.NewPreset(r.config.Congestion, r.config.SocketBuffer))
+func (r *runner) dial(ctx context.Context, addr netip.AddrPort) (*line.Line, error) {
+	dialled, err := line.Dial(ctx, r.dialer, lineconn.Preset{Congestion: r.config.Congestion, Buffer: r.config.SocketBuffer, Addr: addr})
 	switch op, _ := errors.AsType[*net.OpError](err); {
 	case err == nil:
 		dialled.Private = dialled.Private && r.config.Streams <= maxPrivateSockets

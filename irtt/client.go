@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"net/netip"
 	"sync/atomic"
 	"time"
 
@@ -38,10 +39,9 @@ const (
 // if that ended the run. A server's restrictions fail it with a
 // [*RestrictedError], unless [Config.Loose] is set.
 func Ping(ctx context.Context, config Config, dialer transport.Dialer) (stats.Latency, error) {
-	first := &client{Config: config, dialer: dialer}
-	if err := first.open(ctx, flagOpen); err != nil {
-		first.close()
-		return stats.Latency{Stray: first.strays.Load()}, err
+	first, err := open(ctx, config, dialer, flagOpen)
+	if err != nil {
+		return stats.Latency{}, err
 	}
 	return first.run(ctx)
 }
@@ -49,9 +49,11 @@ func Ping(ctx context.Context, config Config, dialer transport.Dialer) (stats.La
 // Check asks the server whether it would run the test, and sends no probe. It
 // fails as [Ping] would. It is irtt's no-test mode.
 func Check(ctx context.Context, config Config, dialer transport.Dialer) error {
-	c := &client{Config: config, dialer: dialer}
-	defer c.close()
-	return c.open(ctx, flagOpen|flagClose)
+	c, err := open(ctx, config, dialer, flagOpen|flagClose)
+	if err == nil {
+		c.close()
+	}
+	return err
 }
 
 // A client is one session, from the dial to the close.
@@ -84,30 +86,55 @@ func (c *client) peerName() string {
 	return cmp.Or(lineconn.DialerOf(c.dialer).Name, "the server")
 }
 
-// open dials, negotiates, and checks that the line can carry the run.
-func (c *client) open(ctx context.Context, kind flags) error {
-	if err := c.Validate(); err != nil {
-		return err
+// open negotiates with whichever of the server's addresses answers.
+func open(ctx context.Context, config Config, dialer transport.Dialer, kind flags) (*client, error) {
+	if err := config.Validate(); err != nil {
+		return nil, err
 	}
-	start := time.Now()
-	opening, cancel := context.WithTimeout(ctx, cmp.Or(c.ConnectTimeout, defaultConnectTimeout))
+	opening, cancel := context.WithTimeout(ctx, cmp.Or(config.ConnectTimeout, defaultConnectTimeout))
 	defer cancel()
-	if err := c.dial(opening); err != nil {
-		return cmp.Or(context.Cause(ctx), fmt.Errorf("dialling %s: %w", c.peerName(), err))
-	}
-	reply, err := c.exchangeOpen(opening, kind)
+	c, err := line.Reach(opening, dialer, new(line.Route), func(ctx context.Context, addr netip.AddrPort) (*client, error) {
+		c := &client{Config: config, dialer: dialer}
+		err := c.ask(ctx, addr, kind)
+		if err != nil {
+			c.close()
+		}
+		return c, err
+	}, (*client).close)
 	if err != nil {
-		if opening.Err() != nil {
+		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	if err := c.accept(kind); err != nil {
+		c.close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// ask dials, and waits for the answer to an open. A refusal leaves the token 0.
+func (c *client) ask(ctx context.Context, addr netip.AddrPort, kind flags) error {
+	start := time.Now()
+	if err := c.dial(ctx, addr); err != nil {
+		return fmt.Errorf("dialling %s: %w", c.peerName(), err)
+	}
+	reply, err := c.exchangeOpen(ctx, kind)
+	if err != nil {
+		if ctx.Err() != nil {
 			err = errSilence
 		}
-		waited := time.Since(start).Round(time.Millisecond)
-		return cmp.Or(context.Cause(ctx), fmt.Errorf("%w from %s in %v: %w", ErrNoReply, c.peerName(), waited, err))
+		return fmt.Errorf("%w from %s in %v: %w", ErrNoReply, c.peerName(), time.Since(start).Round(time.Millisecond), err)
 	}
-	if kind&flagClose == 0 && (reply.closed || reply.token == 0) {
+	if c.granted = reply.granted; !reply.closed {
+		c.token = reply.token
+	}
+	return nil
+}
+
+// accept checks what the server granted, and that the line can carry the run.
+func (c *client) accept(kind flags) error {
+	if kind&flagClose == 0 && c.token == 0 {
 		return fmt.Errorf("%w: it may have too many clients", ErrRefused)
 	}
-	c.token, c.granted = reply.token, reply.granted
-
 	changes, err := restrictions(c.params(), c.granted)
 	switch {
 	case err != nil:
@@ -126,8 +153,8 @@ func (c *client) open(ctx context.Context, kind flags) error {
 }
 
 // dial opens the line and starts its reader.
-func (c *client) dial(ctx context.Context) (err error) {
-	if c.line, err = dialLine(ctx, c.dialer, !c.NoFastPaths); err != nil {
+func (c *client) dial(ctx context.Context, addr netip.AddrPort) (err error) {
+	if c.line, err = dialLine(ctx, c.dialer, addr, !c.NoFastPaths); err != nil {
 		return err
 	}
 	c.readerDone, c.answers = make(chan struct{}), make(chan answer, 1)

@@ -3,6 +3,7 @@ package irtt
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -17,8 +18,8 @@ type clientLine struct {
 	writing sync.Mutex // a blocked write may have been left behind
 }
 
-func dialLine(ctx context.Context, dialer transport.Dialer, fastPaths bool) (*clientLine, error) {
-	dialled, err := line.Dial(ctx, dialer, lineconn.Preset{})
+func dialLine(ctx context.Context, dialer transport.Dialer, addr netip.AddrPort, fastPaths bool) (*clientLine, error) {
+	dialled, err := line.Dial(ctx, dialer, lineconn.Preset{Addr: addr})
 	if err != nil {
 		return nil, err
 	}

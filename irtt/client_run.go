@@ -28,10 +28,10 @@ func (c *client) run(ctx context.Context) (stats.Latency, error) {
 	session := c.newSession()
 	err := prober.RunOn(ctx, session, probe.Renewal{
 		Open: func(ctx context.Context, _ time.Duration) (probe.Session, error) {
-			next := &client{Config: c.Config, dialer: c.dialer}
-			next.OnRestriction = nil
-			if err := next.open(ctx, flagOpen); err != nil {
-				next.close()
+			config := c.Config
+			config.OnRestriction = nil
+			next, err := open(ctx, config, c.dialer, flagOpen)
+			if err != nil {
 				return nil, err
 			}
 			return next.newSession(), nil

@@ -55,7 +55,7 @@ func prime(ctx context.Context, d transport.Dialer, config speedtest.Config, pat
 	limit := cmp.Or(config.ConnectTimeout, patience)
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("still blocked after %v", limit))
 	defer cancel()
-	first, err := line.Dial(ctx, d, lineconn.NewPreset(config.Congestion, config.SocketBuffer))
+	first, err := line.Dial(ctx, d, lineconn.Preset{Congestion: config.Congestion, Buffer: config.SocketBuffer})
 	if err != nil {
 		return nil, fmt.Errorf("dial: %w", err)
 	}

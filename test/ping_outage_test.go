@@ -99,6 +99,19 @@ func TestAPingOutlivesItsServer(t *testing.T) {
 	})
 }
 
+func TestAPingOnASingleLineEndsWithIt(t *testing.T) {
+	virtual(t, "stream", func(t *testing.T) {
+		server := new(speedtest.Server)
+		time.AfterFunc(5*time.Second, func() { server.Close() })
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		line := must(serveStreams(t, server, shortPath()).Dial(ctx))
+		if _, err := speedtest.Ping(ctx, speedtest.PingConfig{}, transport.Single(line)); !errors.As(err, new(*speedtest.PeerError)) {
+			t.Error(err)
+		}
+	})
+}
+
 // A pausedLine is that of a process which is stopped for the second half of its first second.
 type pausedLine struct {
 	net.Conn

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"syscall"
 
+	"github.com/speedtest/speedtest/internal/eyeballs"
 	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/internal/sock"
 )
@@ -66,10 +68,22 @@ type Socket struct {
 func (s Socket) TCP(addr string) Dialer { return private("tcp", addr, s.dialTCP) }
 
 // UDP returns a Dialer of connected [*net.UDPConn] lines to a "host:port".
-func (s Socket) UDP(addr string) Dialer { return private("udp", addr, s.dial) }
+// A test tries each of the host's addresses, until one answers.
+func (s Socket) UDP(addr string) Dialer {
+	d := private("udp", addr, s.dial)
+	d.Resolve = func(ctx context.Context) ([]netip.AddrPort, error) {
+		network, err := s.network("udp")
+		if err != nil {
+			return nil, err
+		}
+		addrs, err := eyeballs.Resolve(ctx, network, addr)
+		return slices.DeleteFunc(addrs, func(a netip.AddrPort) bool { return s.Source.IsValid() && a.Addr().Is4() != s.Source.Unmap().Is4() }), err
+	}
+	return d
+}
 
 // private returns a dialer of sockets that are ours alone.
-func private(protocol, addr string, dial func(context.Context, string, string, lineconn.Preset) (net.Conn, error)) Dialer {
+func private(protocol, addr string, dial func(context.Context, string, string, lineconn.Preset) (net.Conn, error)) *lineconn.Dialer {
 	d := addressed(protocol, addr, func(ctx context.Context, preset lineconn.Preset) (Line, error) {
 		return dial(ctx, protocol, addr, preset)
 	})
@@ -96,6 +110,9 @@ func (s Socket) dial(ctx context.Context, protocol, addr string, preset lineconn
 		if protocol == "udp" {
 			d.LocalAddr = net.UDPAddrFromAddrPort(source)
 		}
+	}
+	if preset.Addr.IsValid() {
+		addr = preset.Addr.String()
 	}
 	c, err := d.DialContext(ctx, network, addr)
 	if err != nil && s.Source.IsValid() {

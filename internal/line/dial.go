@@ -3,8 +3,12 @@ package line
 import (
 	"context"
 	"net"
+	"net/netip"
+	"slices"
+	"sync/atomic"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/eyeballs"
 	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/transport"
@@ -73,4 +77,34 @@ func (d *Dialled) Use(o Options) *Line {
 	l := New(d.Line, o)
 	l.DialTime, l.hangUp = d.took, func() { _ = d.Close() }
 	return l
+}
+
+// A Route remembers which of a name's addresses last answered. The zero value is ready.
+type Route struct {
+	answered atomic.Pointer[netip.AddrPort]
+}
+
+// Reach calls open, which dials and waits for an answer, for each of a dialer's addresses
+// until one succeeds. They overlap, as in [eyeballs.Race]. For most dialers there is one
+// call, with the zero address.
+func Reach[T any](ctx context.Context, dialer transport.Dialer, route *Route, open func(context.Context, netip.AddrPort) (T, error), discard func(T)) (T, error) {
+	var addrs []netip.AddrPort
+	if resolve := lineconn.DialerOf(dialer).Resolve; resolve != nil {
+		addrs, _ = resolve(ctx) // the dial then gives the error, as it words it
+	}
+	if len(addrs) == 0 {
+		return open(ctx, netip.AddrPort{})
+	}
+	if last := route.answered.Load(); last != nil {
+		if i := slices.Index(addrs, *last); i > 0 {
+			addrs[0], addrs[i] = addrs[i], addrs[0]
+		}
+	}
+	return eyeballs.Race(ctx, len(addrs), func(ctx context.Context, i int) (T, error) {
+		opened, err := open(ctx, addrs[i])
+		if err == nil {
+			route.answered.Store(&addrs[i])
+		}
+		return opened, err
+	}, discard)
 }

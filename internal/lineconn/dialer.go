@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"syscall"
 
 	"github.com/speedtest/speedtest/internal/sock"
@@ -13,14 +14,13 @@ import (
 // A Preset is what a socket needs before it connects. Only a private dialer applies
 // it: any other might open a socket that is not the test's to change.
 type Preset struct {
+	// Set after the handshake, TCP's Congestion control would inherit BBR's pacing, and
+	// the size of each Buffer could not change the window's scale.
 	Congestion string
 	Buffer     int
+	// Addr, if set, is the one to dial of those that [Dialer.Resolve] gave.
+	Addr netip.AddrPort
 }
-
-// NewPreset takes a test's TCP congestion control and the size of its buffers. Set
-// after the handshake, the first would inherit BBR's pacing, and the second could
-// not change the window's scale.
-func NewPreset(congestion string, buffer int) Preset { return Preset{congestion, buffer} }
 
 // Apply sets up a TCP socket. The test sets the same options again once it is
 // connected, and reports a failure then.
@@ -37,6 +37,9 @@ type OpenFunc func(context.Context, Preset) (io.ReadWriteCloser, error)
 // A Dialer is a dialer with all that is known of it.
 type Dialer struct {
 	Open OpenFunc
+	// Resolve is set if a dial sends nothing, so that only an answer shows which of a
+	// name's addresses works. It returns them in the order to try.
+	Resolve func(context.Context) ([]netip.AddrPort, error)
 	// Name describes the path, and Host is the name to verify a certificate against.
 	// Either may be empty.
 	Name, Host string

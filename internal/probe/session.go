@@ -2,10 +2,13 @@ package probe
 
 import (
 	"context"
+	"errors"
 	"math"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/speedtest/speedtest/transport"
 )
 
 // This file carries one run over as many sessions as it takes.
@@ -130,8 +133,14 @@ func (r *relay) keep(ctx context.Context) error {
 		switch wait = expiryPeriod; {
 		case ended != nil && (!answered || r.Refuses(ended)):
 			return ended
-		case wantsAnother && answered && left >= 0 && !r.replace(ctx, t, left):
-			wait = reopenWait
+		case wantsAnother && answered && left >= 0:
+			err := r.replace(ctx, t, left)
+			if ended != nil && errors.Is(err, transport.ErrSecondLine) {
+				return ended
+			}
+			if err != nil {
+				wait = reopenWait
+			}
 		}
 	}
 	return nil
@@ -151,11 +160,11 @@ func (p *Prober) progress() (answered bool, left time.Duration) {
 }
 
 // replace keeps the old session in use until a new one is open, and then if it has
-// recovered. It reports whether one could be opened.
-func (r *relay) replace(ctx context.Context, old *turn, left time.Duration) bool {
+// recovered.
+func (r *relay) replace(ctx context.Context, old *turn, left time.Duration) error {
 	next, err := r.Open(ctx, left)
 	if err != nil {
-		return false
+		return err
 	}
 	if _, ended := old.check(); ended == nil {
 		sleep(ctx, r.Grace)
@@ -163,7 +172,7 @@ func (r *relay) replace(ctx context.Context, old *turn, left time.Duration) bool
 	wantsAnother, ended := old.check()
 	if !wantsAnother || ctx.Err() != nil {
 		r.retiring.Go(func() { next.Close() })
-		return true
+		return nil
 	}
 	r.begin(next)
 	r.noteReconnect(ended)
@@ -173,7 +182,7 @@ func (r *relay) replace(ctx context.Context, old *turn, left time.Duration) bool
 		}
 		r.Settle(old.Close())
 	})
-	return true
+	return nil
 }
 
 // sleep reports whether the time passed before ctx ended.
