@@ -156,6 +156,10 @@ func TestLoadFallsToATrickleWhileNobodyIsHeard(t *testing.T) {
 		near(t, "the rate after the outage", flow.Intervals[9].Rate, 20*mbit, 0.02)
 		near(t, "the stall", flow.LongestStall.Length, 6800*ms, 0.02)
 		near(t, "the pause", flow.Sender.Paused, 3900*ms, 0.05)
+		// Half of what was sent was lost, in an outage of two thirds of the time.
+		if res.Check(speedtest.Bounds{MaxLoss: new(0.6)}) == nil || res.Check(speedtest.Bounds{MaxLoss: new(0.7)}) != nil {
+			t.Errorf("the gates disagree with %+v", flow.Receiver)
+		}
 		if !hasFinding(res, speedtest.FindingLoadPaused) || hasFinding(res, speedtest.FindingSenderShort) {
 			t.Errorf("findings: %v", res.Findings)
 		}

@@ -44,7 +44,7 @@ type Sender struct {
 	// owed is the payload that is left of frames that the pacer has let go.
 	owed int64
 
-	// gauge is nil unless the test is timed, and on a stream.
+	// gauge is nil unless the test is on a stream, and only time limits it.
 	gauge              *gauge
 	trickles           atomic.Bool
 	wroteAt, heldSince time.Duration
@@ -61,7 +61,7 @@ type Sender struct {
 func NewSender(l *line.Line, c Config, maxBytes int64) *Sender {
 	s := &Sender{spec: c.Spec, group: c.Lease.group, lease: c.Lease, line: l, frame: Frame{Warmup: c.Spec.Warmup > 0}, allowed: math.MaxInt64}
 	s.out = newBatcher(outlet{l.Write, l.Fast, l.MaxDatagram, l.Batches, l.IsKernelUDP()}, c)
-	if l.MaxDatagram == 0 && c.Spec.Duration > 0 {
+	if l.MaxDatagram == 0 && c.Spec.Duration > 0 && c.Spec.Bytes == 0 {
 		s.gauge = new(gauge)
 	}
 	if maxBytes > 0 {
