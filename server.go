@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"os"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -73,6 +74,7 @@ type Server struct {
 	Logger *slog.Logger
 
 	setup    sync.Once
+	key      atomic.Pointer[[]byte]
 	log      *slog.Logger
 	warnings *rate.Limiter
 	// open ends with Shutdown or Close, and alive with Close.
@@ -106,6 +108,7 @@ func (s *Server) init() {
 		s.open, s.shut = context.WithCancelCause(context.Background())
 		s.alive, s.kill = context.WithCancelCause(context.Background())
 		s.drained = make(chan struct{})
+		s.key.Store(&s.Key)
 		s.table.Limits, s.table.Trusted = s.Limits.withDefaults(), s.Trusted
 	})
 }
@@ -180,7 +183,7 @@ func (s *Server) lineOptions() line.Options {
 
 // newMux returns what sorts the datagrams of one socket into lines.
 func (s *Server) newMux() *line.Mux {
-	screen := &spt1.Screen{Key: s.Key}
+	screen := new(spt1.Screen)
 	return &line.Mux{
 		Strays: &s.counters.strays,
 		Route: func(datagram []byte) (line.Key, bool) {
@@ -188,6 +191,7 @@ func (s *Server) newMux() *line.Mux {
 			return line.Key{Test: test, Stream: stream, Workload: uint8(workload)}, greets
 		},
 		Greet: func(datagram, from []byte, arrived time.Time) line.Greeting {
+			screen.Key = *s.key.Load()
 			reply, machine := screen.Greet(datagram, from, udp.MaxPayload, arrived)
 			if machine == nil {
 				return line.Greeting{Reply: reply}
@@ -220,9 +224,10 @@ func (s *Server) ServeLine(ctx context.Context, conn transport.Line) (*Result, e
 // proxy's. The peer is an IP address or any other name, with or without a port. It
 // stands in the request and the result, and is whom [Limits.MaxLinesPerAddress] counts the line against.
 func (s *Server) ServeLineFrom(ctx context.Context, conn transport.Line, peer string) (*Result, error) {
+	s.init()
 	opened := line.New(conn, s.lineOptions())
 	opened.RequireProof()
-	l := s.newLine(opened, peer, spt1.NewServer(s.Key, opened.MaxDatagram, time.Now()))
+	l := s.newLine(opened, peer, spt1.NewServer(*s.key.Load(), opened.MaxDatagram, time.Now()))
 	err := s.ready()
 	if err == nil {
 		err = l.enter(ctx)
@@ -231,6 +236,13 @@ func (s *Server) ServeLineFrom(ctx context.Context, conn transport.Line, peer st
 		return l.abort(err)
 	}
 	return l.serve()
+}
+
+// SetKey replaces [Server.Key] for the lines that open from now on. It may be called at
+// any time. An empty key admits everyone.
+func (s *Server) SetKey(key []byte) {
+	s.init()
+	s.key.Store(new(slices.Clone(key)))
 }
 
 // Shutdown stops the server taking new lines, and waits for those that are

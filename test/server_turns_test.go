@@ -112,3 +112,17 @@ func TestAdmitSeesNoLimitAsTheLargest(t *testing.T) {
 		results.Wait()
 	})
 }
+
+func TestANewKeyHoldsForNewLinesOnly(t *testing.T) {
+	eachLine(t, func(t *testing.T, serve serveFunc) {
+		server := &speedtest.Server{Key: []byte("old")}
+		dialer, config := serve(t, server, shortPath()), brief
+		config.Key, config.OnStart = server.Key, func() { server.SetKey([]byte("new")) }
+		succeed(t, config, dialer)
+		if _, err := attempt(t.Context(), t, config, dialer); !errors.Is(err, speedtest.ErrRefused) {
+			t.Errorf("with the old key: %v", err)
+		}
+		config.Key = []byte("new")
+		succeed(t, config, dialer)
+	})
+}
