@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -289,13 +290,17 @@ func (f *flowEvidence) windows() {
 		share := float64(*d) / float64(*path.Busy)
 		return 100 * share, share >= limitedShare
 	}
+	cause := ""
+	if slices.ContainsFunc(f.records, func(l measure.Line) bool { _, server := l.Ends(); return server.BuffersHeld }) {
+		cause = " The server kept its buffers small, to stay within its limit on them."
+	}
 	// A forwarder closes its window whenever the rest of the path is the slower part.
 	if percent, mostly := limited(path.ReceiveWindowLimited); mostly && firstHopIsThePath(&f.records[0], path) {
 		f.add(FindingReceiveWindow, "The first hop's receive window held the sender back %.0f%% of the time: "+
-			"the other side reads slowly, or its buffer is too small for this round trip.", percent)
+			"the other side reads slowly, or its buffer is too small for this round trip.%s", percent, cause)
 	}
 	if percent, mostly := limited(path.SendBufferLimited); mostly {
-		f.add(FindingSendBuffer, "The sender's socket buffer held it back %.0f%% of the time: it is too small for this round trip.", percent)
+		f.add(FindingSendBuffer, "The sender's socket buffer held it back %.0f%% of the time: it is too small for this round trip.%s", percent, cause)
 	}
 }
 

@@ -63,6 +63,7 @@ func TestFindingsFollowTheirEvidence(t *testing.T) {
 		"two ends with time to spare": {func(u upload) { u.OneProcess, u.ClientCPU, u.ServerCPU = true, new(1.0), new(1.0) }, "", ""},
 
 		"a small buffer":              {func(u upload) { u.Upload.Path = limited(time.Second / 2) }, FindingSendBuffer, "50%"},
+		"the server's budget":         {func(u upload) { u.Upload.Path, u.server.BuffersHeld = limited(time.Second), true }, FindingSendBuffer, "server kept its buffers small"},
 		"a brief limit":               {func(u upload) { u.Upload.Path = limited(time.Second / 3) }, "", ""},
 		"the server's window":         {func(u upload) { u.windowLimited(0.5, 0, 0); u.client.Ports, u.server.Ports = 1, 1 }, FindingReceiveWindow, "50%"},
 		"a window seldom full":        {func(u upload) { u.windowLimited(0.4, 0, 0); u.client.Ports, u.server.Ports = 1, 1 }, "", ""},

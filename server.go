@@ -34,6 +34,12 @@ import (
 // callbacks, which may be what called it.
 const closeWait = time.Second
 
+// A line waits logWait for the logger, which has at most maxLogging records in hand.
+const (
+	logWait    = 100 * time.Millisecond
+	maxLogging = 1024
+)
+
 var (
 	errShuttingDown = measure.Busy.Errorf("the server is shutting down")
 	errClosing      = measure.Stopped.Errorf("%w", ErrServerClosed)
@@ -70,12 +76,13 @@ type Server struct {
 	// to 1 s: what arrived of the upload, and what was sent of the download.
 	OnInterval func(*Request, Direction, stats.Interval)
 	Interval   time.Duration
-	// Logger, if set, is told of refusals and failures, ten a second at most.
+	// Logger, if set, is told of refusals and failures, ten a second at most. If it
+	// blocks, records are dropped.
 	Logger *slog.Logger
 
 	setup    sync.Once
 	key      atomic.Pointer[[]byte]
-	log      *slog.Logger
+	logging  chan struct{} // holds a token for each call of the logger
 	warnings *rate.Limiter
 	// open ends with Shutdown or Close, and alive with Close.
 	open, alive context.Context
@@ -104,7 +111,7 @@ type ServerStats struct {
 
 func (s *Server) init() {
 	s.setup.Do(func() {
-		s.log, s.warnings = orDiscard(s.Logger), rate.NewLimiter(10, 20)
+		s.logging, s.warnings = make(chan struct{}, maxLogging), rate.NewLimiter(10, 20)
 		s.open, s.shut = context.WithCancelCause(context.Background())
 		s.alive, s.kill = context.WithCancelCause(context.Background())
 		s.drained = make(chan struct{})
@@ -317,7 +324,33 @@ func (s *Server) removeLine() {
 
 func (s *Server) warn(message string, args ...any) {
 	if s.warnings.Allow() {
-		s.log.Warn(message, args...)
+		s.log(slog.LevelWarn, message, args...)
+	}
+}
+
+// log drops a record if the logger is stuck, so that no line waits long for it.
+func (s *Server) log(level slog.Level, message string, args ...any) {
+	logger := s.Logger
+	if level == slog.LevelError {
+		logger = cmp.Or(logger, slog.Default())
+	}
+	if logger == nil || !logger.Enabled(s.alive, level) {
+		return
+	}
+	select {
+	case s.logging <- struct{}{}:
+	default:
+		return
+	}
+	logged := make(chan struct{})
+	go func() {
+		logger.Log(context.Background(), level, message, args...)
+		<-s.logging
+		close(logged)
+	}()
+	select {
+	case <-logged:
+	case <-time.After(logWait):
 	}
 }
 
@@ -327,7 +360,7 @@ func (s *Server) guard(name string, callback func()) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
 			if err = fmt.Errorf("the server's %s callback failed", name); s.warnings.Allow() {
-				cmp.Or(s.Logger, slog.Default()).Error("panic in a speedtest server's callback", "callback", name, "panic", value, "stack", string(debug.Stack()))
+				s.log(slog.LevelError, "panic in a speedtest server's callback", "callback", name, "panic", value, "stack", string(debug.Stack()))
 			}
 		}
 	}()

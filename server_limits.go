@@ -10,6 +10,10 @@ import (
 	"github.com/speedtest/speedtest/internal/measure"
 )
 
+// DefaultMaxMemory is the default of [Limits.MaxMemory]. With the other defaults, it suits
+// a host with 1 GiB.
+const DefaultMaxMemory = 320 << 20
+
 // Limits bound what clients may ask of a [Server]. A request over one is refused
 // with the reason, never trimmed. A field left zero has its default.
 type Limits struct {
@@ -25,9 +29,18 @@ type Limits struct {
 	// peer of [Server.ServeLineFrom]. Lines with no address count as one peer's. It
 	// defaults to 1,024.
 	MaxLinesPerAddress int
-	// MaxSocketBuffers bounds the bytes of send and receive buffer that clients
-	// ask for, over all lines. It defaults to 256 MiB.
+	// The next three are budgets for all lines together. One address may have seven
+	// eighths of each.
+	//
+	// MaxMemory bounds the bytes that running lines cannot do without, in the process and
+	// the kernel. It defaults to [DefaultMaxMemory].
+	MaxMemory int64
+	// MaxSocketBuffers bounds the bytes of socket buffer beyond that, whether a client asks
+	// for them or the kernel grows them. It defaults to 128 MiB.
 	MaxSocketBuffers int64
+	// MaxReports bounds the interval reports and latency probes in a second. It defaults
+	// to 16,000.
+	MaxReports int
 	// MaxRate and MaxBytes bound each direction of a test, over all its streams,
 	// warm-up included. A client that sends more than it declared is cut off.
 	// By default there is no bound.
@@ -44,7 +57,9 @@ func (l Limits) withDefaults() admit.Limits {
 		MaxDuration: min(cmp.Or(l.MaxDuration, time.Hour), 4*maxTime),
 		MaxTests:    l.MaxTests, MaxRate: l.MaxRate, MaxBytes: l.MaxBytes,
 		MaxLines: cmp.Or(l.MaxLines, 4096), MaxLinesPerAddress: cmp.Or(l.MaxLinesPerAddress, 1024),
-		MaxSocketBuffers: cmp.Or(l.MaxSocketBuffers, 256<<20),
+		Budget: admit.Cost{
+			Memory: cmp.Or(l.MaxMemory, DefaultMaxMemory), Buffers: cmp.Or(l.MaxSocketBuffers, 128<<20), Reports: int64(cmp.Or(l.MaxReports, 16_000)),
+		},
 	}
 }
 
@@ -58,6 +73,8 @@ func (l *Limits) check() error {
 		inRange("MaxLines", l.MaxLines, 1, math.MaxInt),
 		inRange("MaxLinesPerAddress", l.MaxLinesPerAddress, 1, math.MaxInt),
 		inRange("MaxSocketBuffers", l.MaxSocketBuffers, 1, math.MaxInt64),
+		inRange("MaxMemory", l.MaxMemory, 1, math.MaxInt64),
+		inRange("MaxReports", l.MaxReports, 1, math.MaxInt),
 		inRange("MaxBytes", l.MaxBytes, 1, math.MaxInt64),
 	)
 }

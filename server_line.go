@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"time"
 
@@ -45,6 +46,7 @@ type serverLine struct {
 	slot   *admit.Slot
 	// test is set once the limits and the operator have admitted the line.
 	test *admit.Test
+	cost admit.Cost
 }
 
 // newLine takes charge of conn. The peer, if it is not empty, stands for its address.
@@ -144,7 +146,8 @@ func (l *serverLine) admit(ctx context.Context, agreement *control.Agreement, re
 	case s.open.Err() != nil:
 		return errShuttingDown
 	}
-	test, err := l.slot.Admit(spec, l.conn.Unproven())
+	cost := admit.CostOf(spec, l.kind())
+	test, err := l.slot.Admit(spec, cost, l.conn.Unproven())
 	if err != nil {
 		return err
 	}
@@ -160,13 +163,27 @@ func (l *serverLine) admit(ctx context.Context, agreement *control.Agreement, re
 			return measure.Ended(ctx)
 		}
 	}
-	if l.test = test; spec.Carries(measure.Download) {
+	if l.test, l.cost = test, cost; spec.Carries(measure.Download) {
 		l.conn.Trust() // or the table would have refused it
 	}
 	if err := l.conn.Configure(tuningOf(spec, measure.Server)); err != nil {
 		return measure.Refused.Errorf("at the server: %w", err)
 	}
+	if spec.SocketBuffer == 0 {
+		l.conn.WatchBuffers(line.BufferBudget{
+			Free: admit.MinSocketBuffer, Most: s.table.Limits.MostBuffer(spec),
+			Grow: func(bytes int) bool { return l.slot.Grow(admit.Cost{Buffers: int64(bytes)}) == nil },
+		})
+	}
 	return nil
+}
+
+func (l *serverLine) kind() admit.Kind {
+	kind := admit.Kind{Layered: !l.conn.IsBare(), StreamSocket: l.conn.HasSocket() && l.conn.MaxDatagram == 0}
+	if !l.conn.Shared() {
+		kind.ReadBuffer = l.conn.MaxDatagram
+	}
+	return kind
 }
 
 // run accepts the line and runs it. The intervals have their last ones still to deliver.
@@ -175,6 +192,7 @@ func (l *serverLine) run(request *Request) (record measure.Line, reports *interv
 	env := engine.Env{
 		Group: l.test.Group, Shared: &s.shared, Caps: s.table.Limits.Caps(),
 		OnData: l.slot.Claim, OnFinal: l.slot.Finish, OnSilence: l.slot.SetSilent,
+		Reports: l.cost.Reports, MoreReports: func(n int64) error { return l.slot.Grow(admit.Cost{Reports: n}) },
 	}
 	ended := make(chan struct{})
 	run := func() {
@@ -239,13 +257,13 @@ func (l *serverLine) count(res *Result, refusal, err error) {
 		s.warn("request refused", "client", res.Peer, "reason", err)
 	case isStop(err):
 		s.counters.failed.Add(1)
-		s.log.Debug("line stopped by its client", "client", res.Peer, "stream", stream)
+		s.log(slog.LevelDebug, "line stopped by its client", "client", res.Peer, "stream", stream)
 	case err != nil:
 		s.counters.failed.Add(1)
 		s.warn("line failed", "client", res.Peer, "stream", stream, "error", err)
 	default:
 		s.counters.served.Add(1)
-		s.log.Debug("line served", "client", res.Peer, "stream", stream)
+		s.log(slog.LevelDebug, "line served", "client", res.Peer, "stream", stream)
 	}
 	if res.Upload != nil {
 		s.counters.received.Add(res.Upload.Receiver.Bytes)

@@ -99,7 +99,10 @@ func (l *pingLine) Send(sequence uint64) error            { return l.send(sequen
 func (l *pingLine) Check() (wantsAnother bool, ended error) {
 	select {
 	case <-l.line.ended:
-		return true, l.line.record.Err
+		// Only an endless run can be refused for having reached the server's limit on time.
+		err, limit := l.line.record.Err, l.line.record.Peer.Limit
+		refused := errors.As(err, new(*PeerError)) && errors.Is(err, ErrRefused)
+		return !refused || l.endless && time.Since(l.opened) >= limit, err
 	default:
 		server, silent := l.line.Peer()
 		return silent || l.endless && server.Limit > 0 && time.Since(l.opened) >= server.Limit, nil
@@ -160,9 +163,6 @@ func (p *ping) finish() error {
 	err := prober.RunOn(p.ctx, p.first, probe.Renewal{
 		Open:  func(ctx context.Context, left time.Duration) (probe.Session, error) { return p.openLine(ctx, left) },
 		Grace: recoveryGrace,
-		Refuses: func(err error) bool {
-			return p.Duration > 0 && errors.As(err, new(*PeerError)) && errors.Is(err, ErrRefused)
-		},
 	})
 	p.summary = prober.Summary()
 	switch p.summary.OverStream = !p.first.lossy; {

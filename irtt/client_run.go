@@ -3,7 +3,6 @@ package irtt
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -36,8 +35,7 @@ func (c *client) run(ctx context.Context) (stats.Latency, error) {
 			}
 			return next.newSession(), nil
 		},
-		Grace:   interval + replyGrace,
-		Refuses: func(err error) bool { return c.Duration > 0 && errors.Is(err, ErrRefused) },
+		Grace: interval + replyGrace,
 	})
 	summary := prober.Summary()
 	if err == nil && summary.Received == 0 {
@@ -86,7 +84,7 @@ func (s *clientSession) Check() (wantsAnother bool, ended error) {
 	default:
 	}
 	if last := s.closedAfter.Load(); last != nil {
-		return true, fmt.Errorf("%w after probe %d: the run was too long, or it has too many clients", ErrRefused, *last)
+		return s.Duration == 0, fmt.Errorf("%w after probe %d: the run was too long, or it has too many clients", ErrRefused, *last)
 	}
 	return s.unanswered.Load() > max(doubtProbes, int64(doubtTime)/s.granted.interval), nil
 }

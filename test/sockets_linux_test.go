@@ -84,7 +84,7 @@ func (l recordingListener) Accept() (net.Conn, error) {
 func TestSocketOptionsApplyAtBothEnds(t *testing.T) {
 	ends := make(chan net.Conn, 16)
 	ln := recordingListener{must(transport.Socket{}.ListenTCP(t.Context(), "127.0.0.1:0")), ends}
-	server := &speedtest.Server{Limits: speedtest.Limits{MaxSocketBuffers: 250_000}}
+	server := &speedtest.Server{Limits: speedtest.Limits{MaxSocketBuffers: 500_000}}
 	serving(t, server, func() error { return server.Serve(ln) })
 	dialer := transport.TCP(ln.Addr().String())
 	config := speedtest.Config{Direction: speedtest.Bidirectional, Bytes: 1 << 20, Congestion: "reno", SocketBuffer: 100_000, DSCP: 46}

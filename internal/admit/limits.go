@@ -3,6 +3,8 @@
 package admit
 
 import (
+	"math"
+	"math/bits"
 	"net"
 	"net/netip"
 	"slices"
@@ -18,10 +20,17 @@ import (
 type Limits struct {
 	MaxDuration                            time.Duration
 	MaxTests, MaxLines, MaxLinesPerAddress int
-	MaxSocketBuffers                       int64
+	Budget                                 Cost
 	MaxRate                                stats.Rate
 	MaxBytes                               int64
 }
+
+// Under MaxRate, a frame counts as minFrameCost bytes or more, since its work does not
+// shrink with its payload. minFrameRate a second are always allowed.
+const (
+	minFrameCost = 64
+	minFrameRate = 1000
+)
 
 // Caps returns those that also bind the real traffic.
 func (l *Limits) Caps() measure.Caps {
@@ -30,25 +39,45 @@ func (l *Limits) Caps() measure.Caps {
 
 func (l *Limits) linesPerTest() int { return min(l.MaxLines, l.MaxLinesPerAddress) }
 
+// MostBuffer returns the size up to which each socket buffer of a line may grow. Many
+// streams share the budget evenly. A few are left to compete, since a buffer that has been
+// held back cannot be larger than the system lets a program set.
+func (l *Limits) MostBuffer(spec *measure.Spec) int {
+	const few = 16
+	if spec.Streams <= few {
+		return math.MaxInt32
+	}
+	buffers := int64(spec.Streams * bits.OnesCount8(uint8(spec.Directions)))
+	return int(min(MinSocketBuffer+l.Budget.oneClients().Buffers/buffers, math.MaxInt32))
+}
+
 func (l *Limits) addressIsFull() error {
 	return measure.Busy.Errorf("it is running its limit of %d lines for this address", l.MaxLinesPerAddress)
 }
 
 // refuse returns why a request could never run here, however idle the server.
-func (l *Limits) refuse(spec *measure.Spec) error {
+func (l *Limits) refuse(spec *measure.Spec, cost Cost) error {
 	over, rate := measure.Refused.Errorf, stats.Rate(spec.Rate)*stats.Rate(spec.Streams)
+	most, streams, frames := l.Budget.oneClients(), int64(spec.Streams), float64(rate)/8/float64(spec.PayloadSize)
 	switch length, maxStreams := spec.Warmup+spec.Duration, l.linesPerTest(); {
 	case length > l.MaxDuration:
 		return over("a test of %v is over the server's limit of %v", length, l.MaxDuration)
 	case spec.Streams > maxStreams:
 		return over("%d streams are over the server's limit of %d lines", spec.Streams, maxStreams)
-	case int64(spec.SocketBuffer) > l.MaxSocketBuffers/2/int64(spec.Streams):
-		return over("two socket buffers of %d bytes for each of %d streams are over the server's limit of %d bytes", spec.SocketBuffer, spec.Streams, l.MaxSocketBuffers)
+	case cost.Buffers > most.Buffers/streams:
+		return over("socket buffers of %d bytes for each of %d streams take %d, over the server's limit of %d bytes for one client", spec.SocketBuffer, streams, cost.Buffers*streams, most.Buffers)
+	case cost.Memory > most.Memory/streams:
+		return over("%d streams take %d bytes of memory, over the server's limit of %d for one client", streams, cost.Memory*streams, most.Memory)
+	case cost.Reports > most.Reports/streams:
+		return over("%d streams with an interval of %v make %d reports a second, over the server's limit of %d for one client: use a longer interval",
+			streams, spec.Interval, cost.Reports*streams, most.Reports)
 	case spec.Workload == measure.Probes:
 	case l.MaxRate > 0 && rate == 0:
 		return over("an unlimited rate is over the server's limit of %v", l.MaxRate)
 	case l.MaxRate > 0 && rate > l.MaxRate:
 		return over("%v over all streams is over the server's limit of %v", rate, l.MaxRate)
+	case l.MaxRate > 0 && frames > max(float64(l.MaxRate)/8/minFrameCost, minFrameRate):
+		return over("%.0f frames a second are too many for the server's limit of %v: use a larger payload", frames, l.MaxRate)
 	case l.MaxBytes > 0 && spec.DeclaredBytes() > float64(l.MaxBytes):
 		return over("%.0f bytes are over the server's limit of %d", spec.DeclaredBytes(), l.MaxBytes)
 	}

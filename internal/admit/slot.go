@@ -11,13 +11,16 @@ import (
 
 const (
 	// maxWaiting bounds the waiting lines from real addresses.
-	maxWaiting = 2048
+	maxWaiting = 1024
 	// maxUnproven bounds the lines whose address may be forged. However many of them are
 	// running, minUnproven more may wait, since a client's handshake begins unproven.
 	maxUnproven = 256
 	minUnproven = 64
 	// maxStrangers bounds their goroutines, which outlive eviction by a moment.
 	maxStrangers = 4 * maxUnproven
+	// maxEvicted bounds the other lines that have given way and not yet left, as when a callback
+	// is blocked.
+	maxEvicted = 1024
 )
 
 // errEvicted is what a line that has had to give way is told.
@@ -34,11 +37,13 @@ type Table struct {
 	// that a flood of them displaces only its own kind.
 	waiting, unproven list.List
 	strangers         int // the unproven slots that have not left
+	evicted           int
 
 	running   tally
 	byClient  map[Client]tally
 	reporting int
-	buffers   int64
+	spent     Cost
+	spentBy   map[Client]Cost
 	tests     tests
 }
 
@@ -72,7 +77,9 @@ const (
 	running
 	// reporting has only its last report left to give.
 	reporting
-	// gone has been evicted, or has left.
+	// evicted has had to give way.
+	evicted
+	// gone has left.
 	gone
 )
 
@@ -88,13 +95,14 @@ type Slot struct {
 	silent   bool // its client may be gone, so it takes no turn
 	spec     *measure.Spec
 	test     *Test
+	cost     Cost
 }
 
 // Arrive gives a new line a slot to wait in, or returns nil if there is none. evict is
 // called, under no lock, if the line has to give way. [Slot.Leave] must follow.
 func (t *Table) Arrive(client Client, unproven bool, evict func(error)) *Slot {
 	t.mu.Lock()
-	if unproven && t.strangers >= maxStrangers {
+	if unproven && t.strangers >= maxStrangers || t.evicted >= maxEvicted {
 		t.mu.Unlock()
 		return nil
 	}
@@ -123,7 +131,7 @@ func (s *Slot) waitAndUnlock() {
 	}
 	if pool.Len() > room {
 		oldest := pool.Front().Value.(*Slot)
-		oldest.become(gone)
+		oldest.become(evicted)
 		defer oldest.evict(errEvicted)
 	}
 	t.mu.Unlock()
@@ -148,11 +156,17 @@ func (s *Slot) become(next state) {
 
 func (s *Slot) count(n int) {
 	switch t := s.table; s.state {
+	case evicted:
+		if !s.unproven {
+			t.evicted += n
+		}
 	case reporting:
 		t.reporting += n
+		t.spend(s.origin(), n, Cost{Memory: s.cost.Memory})
 	case running:
-		t.running, t.buffers = t.running.plus(n, s.unproven), t.buffers+int64(n)*2*int64(s.spec.SocketBuffer)
 		client := s.origin()
+		t.running = t.running.plus(n, s.unproven)
+		t.spend(client, n, s.cost)
 		if t.byClient[client] = t.byClient[client].plus(n, s.unproven); t.byClient[client].all == 0 {
 			delete(t.byClient, client)
 		}
@@ -160,6 +174,44 @@ func (s *Slot) count(n int) {
 			s.test.countTurn(s.spec, n)
 		}
 	}
+}
+
+func (t *Table) spend(client Client, n int, cost Cost) {
+	if t.spentBy == nil {
+		t.spentBy = map[Client]Cost{}
+	}
+	t.spent = t.spent.plus(n, cost)
+	if t.spentBy[client] = t.spentBy[client].plus(n, cost); t.spentBy[client] == (Cost{}) {
+		delete(t.spentBy, client)
+	}
+}
+
+// afford returns why a client cannot have a cost now.
+func (t *Table) afford(client Client, cost Cost) error {
+	if what := cost.over(t.spentBy[client], t.Limits.Budget.oneClients()); what != "" {
+		return measure.Busy.Errorf("this address is at its limit on %s", what)
+	}
+	if what := cost.over(t.spent, t.Limits.Budget); what != "" {
+		return measure.Busy.Errorf("other tests have brought it to its limit on %s", what)
+	}
+	return nil
+}
+
+// Grow adds to the cost of a running line, or returns why not.
+func (s *Slot) Grow(more Cost) error {
+	t := s.table
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if what := more.over(s.cost, t.Limits.Budget.oneClients()); what != "" {
+		return measure.Refused.Errorf("the line went over the server's limit on %s", what)
+	}
+	err := t.afford(s.origin(), more)
+	if err == nil {
+		s.count(-1)
+		s.cost = s.cost.plus(1, more)
+		s.count(+1)
+	}
+	return err
 }
 
 // noteProof stops counting a line as unproven once it no longer is. It must not be running.
@@ -181,9 +233,9 @@ func (s *Slot) origin() Client { return Client{lineconn.Origin(s.client.IP).Addr
 // Admit takes the line's request, and returns its test or why not. The line then
 // runs, unless it is unproven and only uploads: a forged request alone must not take a
 // place, so such a line goes on waiting until [Slot.Claim].
-func (s *Slot) Admit(spec *measure.Spec, unproven bool) (*Test, error) {
+func (s *Slot) Admit(spec *measure.Spec, cost Cost, unproven bool) (*Test, error) {
 	t := s.table
-	if err := t.Limits.refuse(spec); err != nil {
+	if err := t.Limits.refuse(spec, cost); err != nil {
 		return nil, err
 	}
 	downloads := spec.Carries(measure.Download)
@@ -196,7 +248,7 @@ func (s *Slot) Admit(spec *measure.Spec, unproven bool) (*Test, error) {
 		return nil, errEvicted
 	}
 	s.noteProof(unproven)
-	s.spec, s.test = spec, t.tests.join(spec, s.origin())
+	s.spec, s.cost, s.test = spec, cost, t.tests.join(spec, s.origin())
 	if most := t.Limits.linesPerTest(); s.test.probed && spec.Workload != measure.Probes && spec.Streams >= most {
 		return nil, measure.Refused.Errorf("%d streams and a line for probes are over the server's limit of %d lines", spec.Streams, most)
 	}
@@ -236,12 +288,10 @@ func (s *Slot) room() error {
 		return l.addressIsFull()
 	case s.unproven && t.running.unproven >= maxUnproven:
 		return busy("it is running its limit of %d lines from unproven addresses", maxUnproven)
-	case 2*int64(s.spec.SocketBuffer) > l.MaxSocketBuffers-t.buffers:
-		return busy("other tests hold its %d bytes of socket buffers", l.MaxSocketBuffers)
 	case l.MaxTests > 0 && s.spec.Loads() && s.test.turns == 0 && t.tests.withTurn >= l.MaxTests:
 		return busy("it is running its limit of tests at once, which is %d", l.MaxTests)
 	}
-	return nil
+	return t.afford(s.origin(), s.cost)
 }
 
 // Move counts the line against the address that its client has moved to. An error says
@@ -253,6 +303,8 @@ func (s *Slot) Move(to Client) (err error) {
 	s.count(-1)
 	if s.client = to; s.state == running && t.byClient[s.origin()].aheadOf(false) >= t.Limits.MaxLinesPerAddress {
 		err = t.Limits.addressIsFull()
+	} else if s.state == running {
+		err = t.afford(s.origin(), s.cost)
 	}
 	s.count(+1)
 	return err
@@ -270,7 +322,7 @@ func (s *Slot) SetSilent(silent bool) {
 // Refuse frees the place of a line that will only be told why not.
 func (s *Slot) Refuse(unproven bool) {
 	s.table.mu.Lock()
-	if s.state == gone {
+	if s.state == evicted {
 		s.table.mu.Unlock()
 		return
 	}
@@ -302,5 +354,10 @@ func (s *Slot) Leave(record *measure.Line) *Outcome {
 	if s.test == nil {
 		return nil
 	}
-	return t.tests.leave(s.test, s.spec, record)
+	test, kept := s.test, len(s.test.records)
+	outcome := t.tests.leave(test, s.spec, record)
+	if t.spend(test.client, len(test.records)-kept, Cost{Memory: keptMemory}); test.lines == 0 {
+		t.spend(test.client, -len(test.records), Cost{Memory: keptMemory})
+	}
+	return outcome
 }

@@ -18,6 +18,7 @@ type Test struct {
 	Full chan struct{}
 
 	key     testKey
+	client  Client // of its first line
 	all     *tests
 	came    map[int]bool // the streams of a plain test
 	lines   int
@@ -63,7 +64,7 @@ func (all *tests) join(spec *measure.Spec, client Client) *Test {
 	if i < 0 {
 		i = len(all.byKey[key])
 		all.byKey[key] = append(all.byKey[key], &Test{
-			Group: flow.NewGroup(), Full: make(chan struct{}), key: key, all: all,
+			Group: flow.NewGroup(), Full: make(chan struct{}), key: key, client: client, all: all,
 			came: map[int]bool{}, outcome: Outcome{Start: time.Now()}, records: map[int]measure.Line{},
 		})
 	}

@@ -24,6 +24,10 @@ type Env struct {
 	// Inbound and Outbound lead to the intervals of what this end receives and sends.
 	Inbound, Outbound measure.Track
 
+	// Reports is how many reports and probes a second a server's line has been granted.
+	// MoreReports asks for more, and an error fails the line.
+	Reports     int64
+	MoreReports func(int64) error
 	// OnData is called once data has arrived. An error fails the line.
 	OnData func() error
 	// OnFinal is called before the final figures are written, so that the client's next
@@ -159,6 +163,7 @@ func (e *Endpoint) Accept(env Env) {
 	defer e.mu.Unlock()
 	e.env, e.flows, e.witness = env, flows, witness
 	e.in = input{gone: e.in.gone, police: newPolice(flows.spec, e.state.agreement.Framing.HeaderSize(), env.Caps, now), baseDrops: e.line.Drops()}
+	e.in.chatter = newChatter(env.Reports, now)
 	e.traffic.HeardAt, e.traffic.DataAt = now, now
 	e.handle(control.Event{Kind: control.Accept, Terms: &control.Terms{Clock: env.Group.Clock, Deadline: env.Deadline, Caps: env.Caps}})
 }

@@ -58,3 +58,44 @@ func (p *police) allow(bytes int, payload int64, at time.Time) error {
 	}
 	return nil
 }
+
+const (
+	// freeFrames a second cover a line's milestones, and its answers to the server's.
+	freeFrames = 30
+	// A path that stalls delivers its frames in a burst afterwards.
+	maxSavedFrames = time.Minute
+)
+
+// chatter counts the frames other than data that a client sends. Nothing declares how many
+// probes will come, so a line's grant grows with them.
+type chatter struct {
+	granted  int64 // a second
+	tokens   float64
+	filledAt time.Time
+}
+
+func newChatter(granted int64, now time.Time) chatter {
+	return chatter{granted, float64(2*granted + freeFrames), now}
+}
+
+// add counts one, which is worth half a report unless it is a probe: a report draws an
+// answer, and may be repeated.
+func (c *chatter) add(probe bool) {
+	if c.tokens -= 0.5; probe {
+		c.tokens -= 0.5
+	}
+}
+
+// shortfall returns how many more a second the line needs, and takes them as granted.
+func (c *chatter) shortfall(now time.Time) (more int64) {
+	if c.tokens >= 0 {
+		return 0
+	}
+	rate := float64(c.granted + freeFrames)
+	c.tokens, c.filledAt = c.tokens+min(max(now.Sub(c.filledAt), 0), maxSavedFrames).Seconds()*rate, now
+	if c.tokens < 0 {
+		more = int64(max(rate/8, -c.tokens))
+		c.granted, c.tokens = c.granted+more, c.tokens+float64(more)
+	}
+	return more
+}

@@ -46,6 +46,7 @@ func (r *streamReader) fill() error {
 	var n int
 	n, r.err = r.from.Read(r.buf[r.end:])
 	r.end += n
+	r.line.NoteRead(n)
 	r.readAt = line.Now(r.readAt)
 	if n > 0 {
 		return nil
@@ -94,6 +95,7 @@ func (r *streamReader) pump() error {
 			if err != nil {
 				return err
 			}
+			r.line.NoteRead(n)
 			r.beginInput(line.Now(r.readAt))
 			rx.Skip(n)
 			r.endInput(n)

@@ -30,6 +30,7 @@ type input struct {
 	strays    int64
 	baseDrops *int64
 	police    police
+	chatter   chatter
 	gone      bool // reading has failed
 }
 
@@ -115,6 +116,9 @@ func (e *Endpoint) beginData() error {
 // control takes any other frame. An error means that it was not valid.
 func (e *Endpoint) control(frame []byte) error {
 	actions := e.handle(control.Event{Kind: control.Receive, Frame: frame, Arrived: e.in.at})
+	if actions.Invalid == nil {
+		e.in.chatter.add(actions.Load > 0)
+	}
 	if e.in.load += int64(actions.Load); actions.Echo != nil && e.env.OnEcho != nil {
 		e.in.echoes = append(e.in.echoes, echo{actions.Round, *actions.Echo})
 	}
@@ -175,7 +179,16 @@ func (e *Endpoint) endInput(size int) {
 	}
 	echoes := in.echoes
 	in.echoes = echoes[:0]
+	var more int64
+	if e.env.MoreReports != nil {
+		more = in.chatter.shortfall(in.at)
+	}
 	e.mu.Unlock()
+	if more > 0 {
+		if err := e.env.MoreReports(more); err != nil {
+			e.Fail(err)
+		}
+	}
 	for _, echo := range echoes {
 		e.env.OnEcho(echo.round, echo.reply)
 	}

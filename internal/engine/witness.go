@@ -140,7 +140,7 @@ func (e *Endpoint) report(final bool) measure.Report {
 		return measure.Report{}
 	}
 	r := measure.Report{Path: e.witness.hop, Evidence: e.witness.Evidence, Fallback: cmp.Or(e.line.Fallback(), f.lease.Fallback())}
-	r.Trouble, r.Moves = e.line.Trouble(), e.line.Moves()
+	r.Trouble, r.Moves, r.BuffersHeld = e.line.Trouble(), e.line.Moves(), e.line.BuffersHeld()
 	if f.spec.Workload == measure.Probes && e.role == measure.Server {
 		r.ProbeDrops = *cmp.Or(e.localDrops(), new(int64))
 	}

@@ -106,6 +106,7 @@ func statusFields(c *codec, s *Status) {
 	number(c, 20, &s.Moves)
 	number(c, 21, &s.ProbeDrops)
 	number(c, 22, &s.Limit)
+	flag(c, 23, &s.BuffersHeld)
 }
 
 func sendingFields(c *codec, s *measure.Sending) {

@@ -31,6 +31,7 @@ var zeros [LargeBuffer]byte
 // An outlet is what a batcher needs of its line.
 type outlet struct {
 	write       func(b []byte, size int) error
+	noteWriting func(bytes int)
 	fast        splice.Conn // nil unless the line is a bare kernel stream
 	maxDatagram int
 	batches     bool
@@ -82,8 +83,11 @@ func newBatcher(line outlet, c Config) *batcher {
 
 func (b *batcher) prepareBuffer(size int, lease *Lease) {
 	if !b.line.batches {
-		// A caller's line gets each frame in one write.
-		b.buf = make([]byte, b.header+min(size, LargeBuffer))
+		// A caller's line gets each frame in one write, if there is the memory.
+		if b.line.maxDatagram == 0 && size > smallBuffer {
+			size = lease.Buffer(min(size, LargeBuffer))
+		}
+		b.buf = make([]byte, b.header+size)
 		return
 	}
 	room, stride := lease.Buffer(LargeBuffer), b.header+size
@@ -226,6 +230,7 @@ func (b *batcher) gather(f *Frame, frames, poolOffset int) error {
 	}
 	b.putRun(headers, b.header, f, frames, poolOffset)
 	defer clear(b.pieces)
+	b.line.noteWriting(frames * (b.header + f.Length))
 	if lends {
 		return b.lender.WriteBuffers(b.pieces)
 	}

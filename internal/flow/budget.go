@@ -4,6 +4,8 @@ import (
 	"sync/atomic"
 
 	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/measure"
+	"github.com/speedtest/speedtest/internal/meter"
 	"github.com/speedtest/speedtest/splice"
 )
 
@@ -31,10 +33,10 @@ func (b *budget) giveBack(n int64) { b.drawn.Add(-n) }
 // finds none left runs without.
 const (
 	// testMemory is for the lines of one test, and allMemory for all of a
-	// server's. Large drawings may use only half of that, so that a few cannot
-	// starve many.
-	testMemory   = 64 << 20
-	allMemory    = 256 << 20
+	// server's. Large drawings may use only three quarters of that, so that a few
+	// cannot starve many.
+	testMemory   = 56 << 20
+	allMemory    = 64 << 20
 	largeDrawing = 1 << 20
 
 	smallBuffer = 16 << 10
@@ -42,6 +44,28 @@ const (
 	// one piece.
 	LargeBuffer = 256 << 10
 )
+
+// Memory returns the most that a line's flows hold at a server, if they get no spare memory.
+func Memory(spec *measure.Spec) (bytes int64) {
+	if spec.Carries(measure.Upload) {
+		bytes += smallBuffer
+	}
+	if spec.Carries(measure.Upload) && spec.Lossy {
+		bytes += int64(gapsKept(spec)) * meter.GapSize
+	}
+	if spec.Carries(measure.Download) {
+		bytes += smallBuffer
+	}
+	if spec.Carries(measure.Download) && spec.Lossy {
+		bytes += int64(max(spec.PayloadSize-smallBuffer, 0))
+	}
+	return bytes
+}
+
+// gapsKept shares out the memory for runs of missing frames among a test's streams.
+func gapsKept(spec *measure.Spec) int {
+	return max(meter.MaxGaps/max(spec.Streams, 1), meter.MaxGaps/16)
+}
 
 // Shared is what all the lines of a server, or of a client's run, draw on. The
 // zero value is ready.
@@ -98,7 +122,7 @@ func (l *Lease) Fallback() string {
 func (l *Lease) afford(size int) bool {
 	n, limit := int64(size), int64(allMemory)
 	if n >= largeDrawing {
-		limit /= 2
+		limit -= limit / 4
 	}
 	if !l.group.memory.draw(n, testMemory) {
 		return false

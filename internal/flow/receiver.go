@@ -62,7 +62,7 @@ type Receiver struct {
 // NewReceiver returns a Receiver, which the caller must release.
 func NewReceiver(c Config) *Receiver {
 	r := &Receiver{spec: c.Spec, group: c.Lease.group, lease: c.Lease, framing: c.Framing, header: c.Framing.HeaderSize(), verifies: c.Spec.Verify}
-	if r.verifies {
+	if r.sequence.MaxGaps = gapsKept(c.Spec); r.verifies {
 		r.bodies = newBodies(c)
 	}
 	return r

@@ -75,6 +75,9 @@ type Line struct {
 	failingSince time.Time
 	backlog      backlog
 
+	budget             atomic.Pointer[BufferBudget]
+	receiving, sending bufferWatch
+
 	closed  atomic.Bool
 	running sync.WaitGroup
 }
@@ -133,6 +136,7 @@ func (l *Line) Write(b []byte, size int) error {
 		l.credit.Add(int64(len(b)))
 		return nil
 	}
+	l.NoteWriting(len(b))
 	if err := l.send(b, size); err != nil {
 		return l.writeFailed(err, size)
 	}
@@ -180,6 +184,9 @@ func (l *Line) Close() {
 // HasSocket reports whether there is a kernel socket under the line. If not, the
 // line may be running in virtual time.
 func (l *Line) HasSocket() bool { return l.socket != nil }
+
+// IsBare reports whether the line is a kernel socket, or part of a [Mux], with no wrapper.
+func (l *Line) IsBare() bool { return l.udp != nil || l.shared != nil || any(l.conn) == any(l.socket) }
 
 // IsKernelUDP reports whether the line is a UDP socket with no wrapper.
 func (l *Line) IsKernelUDP() bool { return l.udp != nil }

@@ -29,7 +29,8 @@ type Intervals struct {
 }
 
 // NewIntervals returns an Intervals that signals news, without waiting, when there may
-// be something to deliver. If keeps is set, Close returns every interval.
+// be something to deliver. If keeps is set, Close returns every interval. If not, intervals
+// merge once [MaxMarks] are waiting.
 func NewIntervals(streams int, period time.Duration, news chan<- struct{}, keeps bool) *Intervals {
 	return &Intervals{
 		period: period, news: news, keeps: keeps,
@@ -73,7 +74,11 @@ func (t Track) SetOffered() { t.update(func(v *Intervals) { v.offered = true }) 
 // Add takes the stream's next marks.
 func (t Track) Add(marks []Mark) {
 	if len(marks) > 0 {
-		t.update(func(v *Intervals) { v.timeline.Add(t.stream, marks...) })
+		t.update(func(v *Intervals) {
+			if v.timeline.Add(t.stream, marks...); !v.keeps {
+				v.timeline.Thin(t.stream, MaxMarks)
+			}
+		})
 	}
 }
 

@@ -121,6 +121,8 @@ type Evidence struct {
 	// OtherTraffic is the payload that a server's other tests moved meanwhile, and
 	// OtherBefore what they moved from the test's first line until this one.
 	OtherTraffic, OtherBefore int64
+	// BuffersHeld is set if a server's budget has stopped a socket buffer from growing.
+	BuffersHeld bool
 	// Ports are a TCP line's, and are equal at both ends if nothing forwards it.
 	Ports int64
 }

@@ -1,6 +1,7 @@
 package meter
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"sort"
@@ -21,13 +22,19 @@ const (
 	Unplaced
 )
 
-// maxGaps bounds a Sequence at about 128 KiB. At least the newest half are kept.
-const maxGaps = 8192
+// A Sequence keeps up to MaxGaps runs of missing numbers, in about GapSize bytes each.
+const (
+	MaxGaps = 8192
+	GapSize = 20
+)
 
 // A Sequence tells first arrivals from repeats among numbers that count from 0.
 // It remembers the runs of missing numbers, so it is exact however late one
-// comes, until 4,096 newer runs are missing. The zero value is ready.
+// comes, until half as many newer runs are missing as it keeps. The zero value is ready.
 type Sequence struct {
+	// MaxGaps, if set, replaces the constant.
+	MaxGaps int
+
 	next    uint64
 	gaps    []gap  // ascending
 	horizon uint64 // gaps below it are forgotten
@@ -79,8 +86,9 @@ func (s *Sequence) addUnexpected(n uint64) Arrival {
 }
 
 func (s *Sequence) insert(i int, g gap) {
-	if s.gaps = slices.Insert(s.gaps, i, g); len(s.gaps) == maxGaps {
-		s.horizon = s.gaps[maxGaps/2-1].to
-		s.gaps = slices.Delete(s.gaps, 0, maxGaps/2)
+	most := cmp.Or(s.MaxGaps, MaxGaps)
+	if s.gaps = slices.Insert(s.gaps, i, g); len(s.gaps) == most {
+		s.horizon = s.gaps[most/2-1].to
+		s.gaps = slices.Delete(s.gaps, 0, most/2)
 	}
 }

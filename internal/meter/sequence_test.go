@@ -30,12 +30,12 @@ func TestSequenceAgainstASet(t *testing.T) {
 }
 
 func TestSequenceForgetsOnlyOldGaps(t *testing.T) {
-	for _, gaps := range []uint64{4096, maxGaps - 1, maxGaps, maxGaps + 1, 10 * maxGaps} {
+	for _, gaps := range []uint64{4096, MaxGaps - 1, MaxGaps, MaxGaps + 1, 10 * MaxGaps} {
 		var s Sequence
 		for i := range gaps {
 			s.Add(2*i + 1)
 		}
-		if len(s.gaps) > maxGaps || cap(s.gaps) > maxGaps*5/4 {
+		if len(s.gaps) > MaxGaps || cap(s.gaps) > MaxGaps*5/4 {
 			t.Errorf("%d gaps take room for %d", gaps, cap(s.gaps))
 		}
 		for n := 2 * gaps; n > 0; {

@@ -50,6 +50,14 @@ func (t *Timeline) Add(stream int, marks ...Mark) {
 	t.tracks[stream].pending = append(t.tracks[stream].pending, marks...)
 }
 
+// Thin keeps at most so many of a stream's marks waiting. The newest replaces those before
+// it, which only joins their intervals.
+func (t *Timeline) Thin(stream, most int) {
+	if pending := t.tracks[stream].pending; len(pending) > most {
+		t.tracks[stream].pending = append(pending[:most-1], pending[len(pending)-1])
+	}
+}
+
 // Finish takes a stream's final totals.
 func (t *Timeline) Finish(stream int, totals Mark) {
 	t.tracks[stream].final, t.tracks[stream].finished = totals, true

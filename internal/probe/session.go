@@ -26,8 +26,8 @@ type Session interface {
 	// reports whether the probe was sent.
 	Listen(func(Reply) bool)
 	Send(sequence uint64) error
-	// Check reports whether the session is in doubt, or is about to expire, so that another
-	// is wanted. Once it has ended, the error says why.
+	// Check returns why the session ended, once it has. Another is wanted then, unless the
+	// server refused the run itself, and also if this one is in doubt or about to expire.
 	Check() (wantsAnother bool, ended error)
 	// Close ends the session, and frees a Send that is blocked.
 	Close() Account
@@ -51,8 +51,6 @@ type Renewal struct {
 	// Grace is how long a session in doubt has to recover, once the path has let
 	// another be opened.
 	Grace time.Duration
-	// Refuses reports whether a session's end is the server's word on the run itself.
-	Refuses func(error) bool
 }
 
 // A turn is a session's part of a run.
@@ -64,9 +62,9 @@ type turn struct {
 
 func (t *turn) check() (wantsAnother bool, ended error) {
 	if wantsAnother, ended = t.Check(); ended == nil && t.failed.Load() != nil {
-		ended = *t.failed.Load()
+		return true, *t.failed.Load()
 	}
-	return wantsAnother || ended != nil, ended
+	return wantsAnother, ended
 }
 
 // A relay hands a run from one session to the next.
@@ -131,7 +129,7 @@ func (r *relay) keep(ctx context.Context) error {
 		wantsAnother, ended := t.check()
 		answered, left := r.progress()
 		switch wait = expiryPeriod; {
-		case ended != nil && (!answered || r.Refuses(ended)):
+		case ended != nil && (!answered || !wantsAnother):
 			return ended
 		case wantsAnother && answered && left >= 0:
 			err := r.replace(ctx, t, left)

@@ -90,3 +90,32 @@ func (b buffer) size(fd descriptor) int {
 	}
 	return n / bufferScale
 }
+
+// A Side names one of a socket's buffers.
+type Side int
+
+// The sides.
+const (
+	Send    Side = syscall.SO_SNDBUF
+	Receive Side = syscall.SO_RCVBUF
+)
+
+// BufferSizer returns a function that gives the memory that a buffer may take at present,
+// with the kernel's bookkeeping, or 0 if it does not say. That allocates nothing.
+func BufferSizer(c syscall.Conn, side Side) func() int {
+	raw, err := c.SyscallConn()
+	var size int
+	read := func(fd uintptr) { size = buffer{option: int(side)}.size(descriptor(fd)) * bufferScale }
+	return func() int {
+		if err != nil || raw.Control(read) != nil {
+			return 0
+		}
+		return size
+	}
+}
+
+// HoldBuffer ends the kernel's tuning of a buffer, and limits it to that much memory, or
+// to the most that may be set.
+func HoldBuffer(c syscall.Conn, side Side, size int) {
+	_ = control(c, func(fd descriptor) error { return buffer{option: int(side)}.request(fd, size/bufferScale) }) // only a closed socket refuses
+}

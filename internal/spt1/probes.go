@@ -17,7 +17,9 @@ const (
 	// MinProbeSize is the size of the smallest PROBE, header and all.
 	MinProbeSize = frame.HeaderSize + echoFields + extension.ChecksumSize
 	// maxEchoBytes bounds the echoes that wait for a blocked writer. The reader then waits too.
-	maxEchoBytes = 128 << 10
+	maxEchoBytes = 32 << 10
+	// maxProbeGaps bounds the memory that tells a late probe from a repeated one.
+	maxProbeGaps = 512
 )
 
 // Prober returns a function that makes the PROBEs of a round, each valid until the
@@ -82,6 +84,7 @@ func (p *probeLine) receive(m *Machine, h *frame.Header, body []byte) error {
 // add records a probe, and returns which of the 63 before it have come.
 func (r *probeRound) add(sequence uint64) (history uint64) {
 	before := r.sequence.Next()
+	r.sequence.MaxGaps = maxProbeGaps
 	r.count++
 	if verdict := r.sequence.Add(sequence); verdict == meter.InOrder || verdict == meter.OutOfOrder {
 		r.distinct++

@@ -1,0 +1,88 @@
+package admit
+
+import (
+	"time"
+
+	"github.com/speedtest/speedtest/internal/flow"
+	"github.com/speedtest/speedtest/internal/measure"
+)
+
+// A Cost is what lines take of the things that a server has a budget for.
+type Cost struct {
+	// Memory is the bytes that they cannot do without, in the process and the kernel.
+	Memory int64
+	// Buffers is the bytes of socket buffer beyond that.
+	Buffers int64
+	// Reports counts their reports and probes in a second.
+	Reports int64
+}
+
+func (c Cost) plus(n int, other Cost) Cost {
+	times := int64(n)
+	return Cost{c.Memory + times*other.Memory, c.Buffers + times*other.Buffers, c.Reports + times*other.Reports}
+}
+
+// oneClients returns the part of a budget that one client may have.
+func (c Cost) oneClients() Cost {
+	return c.plus(-1, Cost{c.Memory / 8, c.Buffers / 8, c.Reports / 8})
+}
+
+// over names the first part of a cost that a budget has no room for, or returns "".
+func (c Cost) over(spent, budget Cost) string {
+	switch {
+	case c.Memory > 0 && c.Memory > budget.Memory-spent.Memory:
+		return "memory"
+	case c.Buffers > 0 && c.Buffers > budget.Buffers-spent.Buffers:
+		return "socket buffers"
+	case c.Reports > 0 && c.Reports > budget.Reports-spent.Reports:
+		return "reports and probes a second"
+	}
+	return ""
+}
+
+// A Kind is what a line's cost depends on, beside its request.
+type Kind struct {
+	// Layered is set unless the line is a kernel socket and no more.
+	Layered bool
+	// StreamSocket is set if there is such a socket under it.
+	StreamSocket bool
+	// ReadBuffer is the size of the datagrams that it reads for itself, or 0.
+	ReadBuffer int
+}
+
+// The parts of a line's memory. The stress test holds them to what lines really take.
+const (
+	lineMemory  = 48 << 10 // goroutines, counters and a histogram
+	layerMemory = 64 << 10 // TLS's records
+	probeMemory = 96 << 10 // the echoes that wait
+	// keptMemory is a line's record, which outlasts it until its test ends.
+	keptMemory = 4 << 10
+	// MinSocketBuffer is what each direction of a stream socket may always have.
+	MinSocketBuffer = 64 << 10
+)
+
+// CostOf returns what a line takes to begin with. [Slot.Grow] adds to it.
+func CostOf(spec *measure.Spec, kind Kind) Cost {
+	c := Cost{Memory: lineMemory + int64(kind.ReadBuffer) + flow.Memory(spec), Reports: 1}
+	if kind.Layered {
+		c.Memory += layerMemory
+	}
+	if spec.Workload == measure.Probes {
+		c.Memory += probeMemory
+	}
+	if kind.StreamSocket {
+		c.Memory += 2 * MinSocketBuffer
+	}
+	// Linux doubles the size that it is asked for. Only a direction that is used fills up.
+	if c.Buffers = 2 * int64(spec.SocketBuffer); spec.Directions == measure.Upload|measure.Download && kind.StreamSocket {
+		c.Buffers *= 2
+	}
+	if !spec.Plain {
+		period := max(spec.Interval, 100*time.Millisecond) // of the keepalives
+		if spec.Carries(measure.Upload) {
+			period = spec.Interval
+		}
+		c.Reports = max(int64(time.Second/period), 1)
+	}
+	return c
+}

@@ -1,0 +1,64 @@
+package line
+
+import (
+	"sync/atomic"
+
+	"github.com/speedtest/speedtest/internal/sock"
+)
+
+// This file keeps the buffers that a kernel grows by itself within a server's budget.
+
+// A BufferBudget says how far each of a stream socket's two buffers may grow.
+type BufferBudget struct {
+	// Free is the size that needs no asking, and Most the largest to ask for.
+	Free, Most int
+	// Grow asks for so many more bytes. It must not block.
+	Grow func(bytes int) bool
+}
+
+// A bufferWatch belongs to the goroutine that reads, or to the one that writes.
+type bufferWatch struct {
+	size    func() int
+	granted int
+	// moved counts the bytes so far. A buffer grows with them, so it is looked at again
+	// when they reach lookAt.
+	moved, lookAt int64
+	held          atomic.Bool
+}
+
+// WatchBuffers holds a stream socket's buffers to a budget. It must come before the line's
+// data. The kernel goes on tuning a buffer until the budget has no more for it.
+func (l *Line) WatchBuffers(budget BufferBudget) {
+	if l.socket != nil && l.MaxDatagram == 0 {
+		l.budget.Store(&budget)
+	}
+}
+
+// NoteRead counts bytes that have been read, and NoteWriting those about to be written by
+// a fast path.
+func (l *Line) NoteRead(bytes int)    { l.note(&l.receiving, sock.Receive, bytes) }
+func (l *Line) NoteWriting(bytes int) { l.note(&l.sending, sock.Send, bytes) }
+
+func (l *Line) note(w *bufferWatch, side sock.Side, bytes int) {
+	budget := l.budget.Load()
+	if w.moved += int64(bytes); budget == nil || w.moved < w.lookAt || w.held.Load() {
+		return
+	}
+	if w.size == nil {
+		w.size, w.granted = sock.BufferSizer(l.socket, side), budget.Free
+	}
+	size := w.size()
+	if side == sock.Send {
+		size = int(min(int64(size), 2*w.moved)) // it holds only what we put there
+	}
+	if wanted := min(size, budget.Most); wanted > w.granted && budget.Grow(wanted-w.granted) {
+		w.granted = wanted
+	}
+	if w.lookAt = w.moved + int64(w.granted/4); size > w.granted {
+		sock.HoldBuffer(l.socket, side, w.granted)
+		w.held.Store(true)
+	}
+}
+
+// BuffersHeld reports whether the budget has stopped a buffer from growing.
+func (l *Line) BuffersHeld() bool { return l.receiving.held.Load() || l.sending.held.Load() }
