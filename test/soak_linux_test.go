@@ -19,14 +19,19 @@ import (
 
 var soak = flag.Duration("soak", 0, "how long TestSoak runs clients for")
 
+func buildCommand(t *testing.T) (path string) {
+	path = filepath.Join(t.TempDir(), "speedtest")
+	if out, err := exec.CommandContext(t.Context(), "go", "build", "-o", path, "../cmd/speedtest").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	return path
+}
+
 func TestSoak(t *testing.T) {
 	if *soak == 0 {
 		t.Skip("it runs only when asked, as with -soak 10m -timeout 15m")
 	}
-	command := filepath.Join(t.TempDir(), "speedtest")
-	if out, err := exec.CommandContext(t.Context(), "go", "build", "-o", command, "./cmd/speedtest").CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
-	}
+	command := buildCommand(t)
 	server := &speedtest.Server{Trusted: []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}}
 	addr := serveLoopback(t, server)
 	time.Sleep(100 * ms) // for the server's own goroutines
