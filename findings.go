@@ -59,7 +59,7 @@ const (
 	// longStall is beyond the waits that a busy scheduler or a CPU quota imposes.
 	longStall = 250 * time.Millisecond
 	// An outage is a stall of minOutage or more, which is beyond TCP's first timeout, and
-	// outageGaps times the mean time between frames.
+	// outageGaps times the mean time between one stream's frames.
 	minOutage  = 500 * time.Millisecond
 	outageGaps = 10
 	// othersShare is the part of a test's traffic from which others' could move its rate.
@@ -212,12 +212,16 @@ func (f *flowEvidence) add(code, format string, args ...any) {
 }
 
 func (f *flowEvidence) outage() {
-	stall, frames := f.flow.LongestStall, max(f.flow.Sender.Packets, f.flow.Receiver.Packets, 1)
-	if stall != nil && stall.Length >= max(minOutage, outageGaps*(f.flow.Elapsed-stall.Length)/time.Duration(frames)) {
+	stall, frames := f.flow.LongestStall, max(max(f.flow.Sender.Packets, f.flow.Receiver.Packets)/int64(len(f.records)), 1)
+	var rtt time.Duration
+	if spec := f.records[0].Spec; spec != nil && !f.result.Settings.CountsLoss() {
+		rtt = spec.RTT // a window of data may come once in each
+	}
+	if stall != nil && stall.Length >= max(minOutage+2*rtt, outageGaps*(f.flow.Elapsed-stall.Length)/time.Duration(frames)) {
 		f.add(FindingOutage, "Nothing arrived for %.1f s, from %.1f s into the test.%s", stall.Length.Seconds(), stall.Start.Seconds(), f.troubles())
 	}
 	if paused := f.flow.Sender.Paused; paused >= longStall {
-		f.add(FindingLoadPaused, "The sender heard nothing from the other end, and sent only a trickle for %.1f s. "+
+		f.add(FindingLoadPaused, "The sender could not reach the other end, or heard nothing from it, and sent only a trickle for %.1f s. "+
 			"What it held back lowers the rate, and is not counted as lost.", paused.Seconds())
 	}
 }

@@ -90,7 +90,7 @@ func newFlow(direction measure.Direction, target Rate, records []measure.Line) *
 		if leg.Received == nil {
 			continue
 		}
-		addReceived(&flow.Receiver, &leg.Received.Received, leg.ReceiverSource, direction == measure.Upload && !leg.Received.OwnQueue)
+		addReceived(&flow.Receiver, &leg.Received.Received, leg.ReceiverSource, direction == measure.Upload)
 		if leg.Received.Bytes > 0 && arriving.Include(leg.Received.Span, records[i].Spec.RTT) {
 			timing, rtt = timingOf(&leg), records[i].Spec.RTT
 		}
@@ -156,9 +156,9 @@ func addSent(total *stats.Sent, s *measure.Sending, source stats.Source) {
 	total.Forgiven, total.Paused = max(total.Forgiven, s.Forgiven), max(total.Paused, s.Paused)
 }
 
-// addReceived adds a stream's counters. Streams that share a socket have each seen
-// all of its drops.
-func addReceived(total, r *stats.Received, source stats.Source, sharedSocket bool) {
+// addReceived adds a stream's counters. At a server the streams share a socket,
+// and each has seen all of its drops.
+func addReceived(total, r *stats.Received, source stats.Source, atServer bool) {
 	total.Source = source
 	total.Bytes += r.Bytes
 	total.Packets += r.Packets
@@ -174,7 +174,7 @@ func addReceived(total, r *stats.Received, source stats.Source, sharedSocket boo
 	if r.DelayVariation != nil && (total.DelayVariation == nil || r.DelayVariation.P99 > total.DelayVariation.P99) {
 		total.DelayVariation = r.DelayVariation
 	}
-	if sharedSocket && total.LocalDrops != nil && r.LocalDrops != nil {
+	if atServer && total.LocalDrops != nil && r.LocalDrops != nil {
 		total.LocalDrops = new(max(*total.LocalDrops, *r.LocalDrops))
 	} else {
 		total.LocalDrops = addKnown(total.LocalDrops, r.LocalDrops)

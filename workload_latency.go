@@ -24,6 +24,8 @@ const (
 	replyPatience = time.Minute
 	// bloatedQueue is added delay that people notice in calls and games.
 	bloatedQueue = 30 * time.Millisecond
+	// resendTime is more than TCP waits, beyond some round trips, to send again.
+	resendTime = 300 * time.Millisecond
 	// busyShareOfIdle is the part of a test's rate from which others' traffic could keep a queue.
 	busyShareOfIdle = 0.5
 )
@@ -225,7 +227,11 @@ func (l *latency) wasIdle(res *Result, stream *measure.Line) bool {
 	if stream.Spec != nil {
 		least = min(least, stream.Spec.RTT)
 	}
-	if queued := idle.RTT.P50 - least; queued >= bloatedQueue && (idle.IPDV == nil || queued >= 4*idle.IPDV.P50) {
+	queued := idle.RTT.P50 - least
+	if !l.lossy && queued < 3*least+resendTime {
+		queued = idle.RTT.Min - least // most probes may only have waited behind one that was lost
+	}
+	if queued >= bloatedQueue && (idle.IPDV == nil || queued >= 4*idle.IPDV.P50) {
 		res.addFinding(FindingNotIdle, "", "Before the load the median round trip was %v, on a path that can take %v. So the path was not idle, "+
 			"and the delay that the load adds is unknown.", idle.RTT.P50.Round(time.Millisecond), least.Round(10*time.Microsecond))
 		res.Latency.Added = nil

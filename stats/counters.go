@@ -17,7 +17,8 @@ type Sent struct {
 	Elapsed time.Duration `json:"seconds,omitzero"`
 	// Forgiven is the lateness that a paced sender did not make up for.
 	Forgiven time.Duration `json:"forgiven_s,omitzero"`
-	// Paused is the time for which it sent only a trickle, because the other end was silent.
+	// Paused is the time for which it sent only a trickle, because the other end was silent
+	// or out of reach.
 	Paused time.Duration `json:"paused_s,omitzero"`
 	// LocalDrops counts datagrams that the sender's own kernel had no room for.
 	// They are among the packets sent, and so among those lost.

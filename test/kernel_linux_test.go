@@ -51,3 +51,24 @@ func TestAUDPServerThatIsGoneIsARefusal(t *testing.T) {
 		})
 	}
 }
+
+func TestATimedTestLeavesLittleUnsentInItsSocket(t *testing.T) {
+	server, ln := new(speedtest.Server), must(transport.Socket{ReceiveBuffer: 4096}.ListenTCP(t.Context(), "127.0.0.1:0"))
+	slow := transport.Listener(func() (net.Conn, error) {
+		conn, err := ln.Accept()
+		return trickling{conn}, err
+	})
+	defer ln.Close()
+	serving(t, server, func() error { return server.Serve(slow) })
+	// The path takes about 50 KB in that time, and the socket would take megabytes.
+	if sent := succeed(t, speedtest.Config{Duration: 250 * ms}, transport.TCP(ln.Addr().String())).Upload.Sender; sent.Bytes > 150_000 {
+		t.Errorf("%d bytes were sent", sent.Bytes)
+	}
+}
+
+type trickling struct{ net.Conn }
+
+func (c trickling) Read(b []byte) (int, error) {
+	time.Sleep(10 * ms)
+	return c.Conn.Read(b[:min(len(b), 2000)])
+}

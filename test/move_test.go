@@ -44,6 +44,18 @@ func TestATestFollowsItsClient(t *testing.T) {
 	}
 }
 
+func TestAMoveShiftsNothingBetweenAnUploadsIntervals(t *testing.T) {
+	virtual(t, "600 ms", func(t *testing.T) {
+		path, config := symmetric(netsim.Link{Delay: 300 * ms}), thousandASecond(speedtest.Upload, 4*time.Second)
+		config.OnStart = func() { time.AfterFunc(1700*ms, func() { path.Rebind(false) }) }
+		for _, interval := range succeed(t, config, servePackets(t, new(speedtest.Server), path)).Upload.Intervals {
+			if interval.Packets != 1000 {
+				t.Errorf("the interval from %v has %d packets", interval.Start, interval.Packets)
+			}
+		}
+	})
+}
+
 // Someone who sees all that the client sends repeats it from an address of their own,
 // forges more, and answers the server's challenges as well as they can.
 func TestAnObserverCanNeitherRedirectNorEndATest(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"strings"
 	"sync"
@@ -81,8 +82,23 @@ func TestOneStarvedStreamOrASlowPaceIsNoOutage(t *testing.T) {
 			t.Errorf("the stall is %+v", res.Upload.LongestStall)
 		}
 	})
+	virtual(t, "a window each round trip", func(t *testing.T) {
+		dialer := serveStreams(t, new(speedtest.Server), symmetric(netsim.Link{Delay: 600 * ms, Window: 256 << 10, Rate: 100 * mbit}))
+		if res := succeed(t, speedtest.Config{PayloadSize: 1000}, dialer); res.Upload.LongestStall.Length < 500*ms || len(res.Findings) != 0 {
+			t.Errorf("the stall is %+v, with %v", res.Upload.LongestStall, res.Findings)
+		}
+	})
+	virtual(t, "our own trickle", func(t *testing.T) {
+		link := netsim.Link{Delay: 5 * ms}
+		path := symmetric(link)
+		interrupt(path, link, link, netsim.OutageSilent, 0, time.Second, 7*time.Second)
+		res := succeed(t, speedtest.Config{Direction: speedtest.Download, Streams: 32, Rate: 200_000, PayloadSize: 1152}, servePackets(t, new(speedtest.Server), path))
+		if res.Download.LongestStall.Length > 200*ms || !hasFinding(res, speedtest.FindingLoadPaused) || res.Check(speedtest.Bounds{MaxLoss: new(0.0)}) != nil {
+			t.Errorf("the stall is %+v, with %v", res.Download.LongestStall, res.Findings)
+		}
+	})
 	eachLine(t, func(t *testing.T, serve serveFunc) {
-		res := succeed(t, speedtest.Config{Direction: speedtest.Bidirectional, Rate: 200, PayloadSize: 100, Duration: time.Minute}, serve(t, new(speedtest.Server), shortPath()))
+		res := succeed(t, speedtest.Config{Direction: speedtest.Bidirectional, Streams: 16, Rate: 200, PayloadSize: 100, Duration: time.Minute}, serve(t, new(speedtest.Server), shortPath()))
 		if res.Download.LongestStall.Length != 4*time.Second || len(res.Findings) != 0 {
 			t.Errorf("the stall is %+v, with %v", res.Download.LongestStall, res.Findings)
 		}
@@ -137,6 +153,47 @@ func TestOnlyAnErrorThatLastsEndsADatagramLine(t *testing.T) {
 	}
 }
 
+func TestARefusalEndsATestWithNoTimeOnlyAfterThirtySeconds(t *testing.T) {
+	for name, config := range map[string]speedtest.Config{
+		"bytes": {Bytes: 2_000_000, Rate: 400_000}, "latency": {Warmup: 40 * time.Second, Duration: time.Second, Latency: true, Rate: 100_000},
+	} {
+		for _, length := range []time.Duration{5 * time.Second, time.Hour} {
+			virtual(t, fmt.Sprint(name, " ", length), func(t *testing.T) {
+				began := time.Now()
+				dialer := wrapped(servePackets(t, new(speedtest.Server), shortPath()), func(conn net.Conn) transport.Line {
+					return &troubledLine{conn, began.Add(2 * time.Second), began.Add(2*time.Second + length), syscall.ECONNREFUSED}
+				})
+				if _, err := attempt(t.Context(), t, config, dialer); (err == nil) != (length < time.Hour) || err != nil && (!errors.Is(err, speedtest.ErrRefused) || time.Since(began) > 34*time.Second) {
+					t.Errorf("after %v: %v", time.Since(began), err)
+				}
+			})
+		}
+	}
+}
+
+// A slowLine takes a millisecond for each write that succeeds, as a full socket does.
+type slowLine struct{ *troubledLine }
+
+func (l slowLine) Write(b []byte) (n int, err error) {
+	if n, err = l.troubledLine.Write(b); err == nil {
+		time.Sleep(ms)
+	}
+	return n, err
+}
+
+func TestAnUnpacedSenderDoesNotRaceThroughALostRoute(t *testing.T) {
+	virtual(t, "upload", func(t *testing.T) {
+		began := time.Now()
+		dialer := wrapped(servePackets(t, new(speedtest.Server), shortPath()), func(conn net.Conn) transport.Line {
+			return slowLine{&troubledLine{conn, began.Add(time.Second), began.Add(2 * time.Second), syscall.ENETUNREACH}}
+		})
+		flow := succeed(t, speedtest.Config{Rate: speedtest.Unlimited, Duration: 3 * time.Second}, dialer).Upload
+		if near(t, "the pause", flow.Sender.Paused, time.Second, 0.1); flow.Receiver.Lost > 30 {
+			t.Errorf("%d were lost", flow.Receiver.Lost)
+		}
+	})
+}
+
 func TestLoadFallsToATrickleWhileNobodyIsHeard(t *testing.T) {
 	eachWay(t, func(t *testing.T, direction speedtest.Direction) {
 		var offered [12]atomic.Int64 // bits in each second
@@ -179,15 +236,22 @@ func TestASilentClientGivesUpItsTurn(t *testing.T) {
 	virtual(t, "download", func(t *testing.T) {
 		began := time.Now()
 		dialer := servePackets(t, &speedtest.Server{Limits: speedtest.Limits{MaxTests: 1}}, symmetric(netsim.Link{Script: func(d netsim.Datagram) netsim.Fault {
-			return netsim.Fault{Drop: d.Line == 0 && d.Sent.Sub(began) > 100*ms}
+			return netsim.Fault{Drop: d.Line == 0 && d.Sent.Sub(began) > 100*ms && d.Sent.Sub(began) < 4*time.Second}
 		}}))
-		defer inBackground(t, speedtest.Config{Direction: speedtest.Download, Duration: time.Minute}, dialer)()
+		first := make(chan error)
+		go func() {
+			_, err := attempt(t.Context(), t, speedtest.Config{Direction: speedtest.Download}, dialer)
+			first <- err
+		}()
 		time.Sleep(2 * time.Second)
 		if _, err := attempt(t.Context(), t, brief, dialer); !errors.Is(err, speedtest.ErrBusy) {
 			t.Errorf("after 2 s: %v", err)
 		}
 		time.Sleep(1500 * ms)
 		succeed(t, brief, dialer)
+		if err := <-first; !errors.Is(err, speedtest.ErrBusy) {
+			t.Errorf("the one that came back: %v", err)
+		}
 	})
 }
 
@@ -220,6 +284,15 @@ func TestAnIdlePhaseThatWasNotIdleIsFlagged(t *testing.T) {
 			t.Errorf("findings: %v", res.Findings)
 		}
 	})
+	for seed := range uint64(10) {
+		virtual(t, fmt.Sprint("loss on a stream ", seed), func(t *testing.T) {
+			lossy := netsim.Link{Delay: 100 * ms, Loss: 0.05}
+			res := succeed(t, config, serveStreams(t, new(speedtest.Server), must(netsim.New(netsim.Config{Up: lossy, Down: lossy, Seed: seed}))))
+			if hasFinding(res, speedtest.FindingNotIdle) {
+				t.Errorf("findings: %v", res.Findings)
+			}
+		})
+	}
 	virtual(t, "jitter", func(t *testing.T) {
 		res := succeed(t, config, servePackets(t, new(speedtest.Server), symmetric(netsim.Link{Delay: 60 * ms, Jitter: 50 * ms})))
 		if res.Latency.Added == nil || hasFinding(res, speedtest.FindingNotIdle) {
@@ -261,6 +334,19 @@ func (l *blackHole) Write(b []byte) (int, error) {
 	return l.Conn.Write(b)
 }
 
+// A lateLine holds its first large write for 8 s.
+type lateLine struct {
+	net.Conn
+	once sync.Once
+}
+
+func (l *lateLine) Write(b []byte) (int, error) {
+	if len(b) > 1300 {
+		l.once.Do(func() { time.Sleep(8 * time.Second) })
+	}
+	return l.Conn.Write(b)
+}
+
 type blackHoles struct{ net.Listener }
 
 func (ln blackHoles) Accept() (net.Conn, error) {
@@ -288,6 +374,14 @@ func TestAnMTUBlackHoleIsNamedWithinSeconds(t *testing.T) {
 			}
 		})
 	}
+	virtual(t, "a proxy that is slow to pass data on", func(t *testing.T) {
+		dialer := wrapped(serveStreams(t, new(speedtest.Server), shortPath()), func(conn net.Conn) transport.Line {
+			return struct{ io.ReadWriteCloser }{&lateLine{Conn: conn}} // with no ports, as behind a forwarder
+		})
+		if res := succeed(t, speedtest.Config{Rate: mbit}, dialer); hasFinding(res, speedtest.FindingOverMTU) {
+			t.Errorf("findings: %v", res.Findings)
+		}
+	})
 	eachWay(t, func(t *testing.T, direction speedtest.Direction) {
 		link := netsim.Link{Delay: 20 * ms, Rate: 10 * mbit}
 		path := symmetric(link)

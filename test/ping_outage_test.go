@@ -51,6 +51,15 @@ func TestAPingKeepsItsLineThroughAShortOutage(t *testing.T) {
 			t.Errorf("%v, with %+v", err, summary)
 		}
 	})
+	virtual(t, "between slow probes", func(t *testing.T) {
+		link := netsim.Link{Delay: 5 * ms}
+		path := symmetric(link)
+		interrupt(path, link, link, netsim.OutageSilent, 0, 9*time.Second, 2*time.Second)
+		summary, err := speedtest.Ping(t.Context(), speedtest.PingConfig{Interval: 10 * time.Second, Duration: 30 * time.Second}, servePackets(t, new(speedtest.Server), path))
+		if want := (stats.Stall{Start: 10 * time.Second, Length: 10 * time.Second}); err != nil || *summary.LongestStall != want {
+			t.Errorf("%v, with %+v", err, summary.LongestStall)
+		}
+	})
 	virtual(t, "at the end", func(t *testing.T) {
 		link, began := netsim.Link{Delay: 5 * ms}, time.Now()
 		path := symmetric(link)
@@ -151,7 +160,7 @@ func TestTheServersOwnDropsAreNotThePaths(t *testing.T) {
 		conn, dialer := shortPath().ListenPacket()
 		serving(t, server, func() error { return server.ServePacket(pausedSocket{conn, time.Now()}) })
 		summary, err := speedtest.Ping(t.Context(), config, dialer)
-		if err != nil || summary.Lost == 0 || summary.ServerDrops != summary.Lost || summary.LostUndetermined != summary.Lost {
+		if err != nil || summary.ServerTime.P50 != 0 || summary.Lost == 0 || summary.ServerDrops != summary.Lost || summary.LostUndetermined != summary.Lost {
 			t.Errorf("%v, with %+v", err, summary)
 		}
 	})

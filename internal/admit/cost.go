@@ -54,7 +54,7 @@ type Kind struct {
 const (
 	lineMemory  = 48 << 10 // goroutines, counters and a histogram
 	layerMemory = 64 << 10 // TLS's records
-	probeMemory = 96 << 10 // the echoes that wait
+	probeMemory = 32 << 10 // to tell late probes from repeated ones
 	// keptMemory is a line's record, which outlasts it until its test ends.
 	keptMemory = 4 << 10
 	// MinSocketBuffer is what each direction of a stream socket may always have.
@@ -68,7 +68,7 @@ func CostOf(spec *measure.Spec, kind Kind) Cost {
 		c.Memory += layerMemory
 	}
 	if spec.Workload == measure.Probes {
-		c.Memory += probeMemory
+		c.Memory += probeMemory + 2*int64(spec.MaxEchoBytes()) // those that wait, and those being written
 	}
 	if kind.StreamSocket {
 		c.Memory += 2 * MinSocketBuffer

@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"cmp"
 	"container/list"
 	"net/netip"
 	"sync"
@@ -288,10 +289,8 @@ func (s *Slot) room() error {
 		return l.addressIsFull()
 	case s.unproven && t.running.unproven >= maxUnproven:
 		return busy("it is running its limit of %d lines from unproven addresses", maxUnproven)
-	case l.MaxTests > 0 && s.spec.Loads() && s.test.turns == 0 && t.tests.withTurn >= l.MaxTests:
-		return busy("it is running its limit of tests at once, which is %d", l.MaxTests)
 	}
-	return t.afford(s.origin(), s.cost)
+	return cmp.Or(s.turn(), t.afford(s.origin(), s.cost))
 }
 
 // Move counts the line against the address that its client has moved to. An error says
@@ -310,13 +309,26 @@ func (s *Slot) Move(to Client) (err error) {
 	return err
 }
 
-// SetSilent gives up the line's turn under MaxTests while its client is silent.
-func (s *Slot) SetSilent(silent bool) {
+// SetSilent gives up the line's turn under MaxTests while its client is silent. An error
+// says that another test has taken it meanwhile.
+func (s *Slot) SetSilent(silent bool) error {
 	s.table.mu.Lock()
 	defer s.table.mu.Unlock()
+	if err := s.turn(); !silent && s.state == running && err != nil {
+		return err
+	}
 	s.count(-1)
 	s.silent = silent
 	s.count(+1)
+	return nil
+}
+
+// turn returns why the line's test cannot have a turn now.
+func (s *Slot) turn() error {
+	if most := s.table.Limits.MaxTests; most > 0 && s.spec.Loads() && s.test.turns == 0 && s.table.tests.withTurn >= most {
+		return measure.Busy.Errorf("it is running its limit of tests at once, which is %d", most)
+	}
+	return nil
 }
 
 // Refuse frees the place of a line that will only be told why not.

@@ -53,12 +53,17 @@ func (w *Watchdog) PeerReceived(r *measure.Receiving, now time.Time) {
 
 // Overdue returns the timeout that has passed, if any.
 func (w *Watchdog) Overdue(a *Alarm, t *Traffic) error {
+	gone := func() error { return fmt.Errorf("the peer has gone %s: %w", w.Position(t), t.Refusal) }
 	timedOut := func(why string, d time.Duration) error {
+		if t.Refusal != nil {
+			return gone()
+		}
 		return measure.TimedOut.Errorf("timed out %s: %s for %v", w.Position(t), why, d)
 	}
 	// A firewall can refuse too, so it counts only once waiting can gain nothing.
-	if t.Refusal != nil && (t.RefusedAt.Sub(w.Started) > w.spec.Warmup+w.spec.Duration || !w.spec.Plain && t.RefusedAt.Sub(t.HeardAt) > MaxSilence) {
-		return fmt.Errorf("the peer has gone %s: %w", w.Position(t), t.Refusal)
+	timed := w.spec.Duration > 0 && !w.spec.LoadFollows
+	if t.Refusal != nil && (timed && t.RefusedAt.Sub(w.Started) > w.spec.Warmup+w.spec.Duration || !w.spec.Plain && t.RefusedAt.Sub(t.HeardAt) > MaxSilence) {
+		return gone()
 	}
 	if !w.terms.Deadline.IsZero() {
 		if a.Due(w.terms.Deadline) {

@@ -34,8 +34,8 @@ type Env struct {
 	// test finds this one's place free.
 	OnFinal func()
 	// OnSilence is told when the peer of a datagram line has been silent for seconds,
-	// and when it is heard again.
-	OnSilence func(silent bool)
+	// and when it is heard again. An error fails the line.
+	OnSilence func(silent bool) error
 	// OnEcho gets the reply to each probe.
 	OnEcho func(round int, reply meter.ProbeReply)
 }

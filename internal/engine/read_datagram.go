@@ -93,8 +93,7 @@ func (e *Endpoint) datagram(b []byte, rest *line.Message) error {
 	return nil
 }
 
-// Held is [line.Follower.Held]. The first data from a new address may have overtaken some
-// from the old one, which is counted before it.
+// Held is [line.Follower.Held]. It tells the receiver of the first data from a new address.
 func (e *Endpoint) Held(datagram []byte) (proven func()) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -103,10 +102,10 @@ func (e *Endpoint) Held(datagram []byte) (proven func()) {
 	if other, err := e.state.agreement.Framing.Parse(datagram, &f); err != nil || other > 0 || f.Warmup || receiver == nil {
 		return nil
 	}
-	inOrder := receiver.InOrder()
+	confirm := receiver.Await(e.env.Group.Clock.Now())
 	return func() {
 		e.mu.Lock()
 		defer e.mu.Unlock()
-		receiver.Overtaken(inOrder)
+		confirm()
 	}
 }

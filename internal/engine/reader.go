@@ -10,9 +10,6 @@ import (
 	"github.com/speedtest/speedtest/internal/meter"
 )
 
-// sharedPatience is long enough for a writer that can run to be given a core.
-const sharedPatience = 10 * time.Millisecond
-
 var errNoReceiver = errors.New("data on a line that takes none")
 
 // input is the state of an endpoint's reading.
@@ -25,8 +22,6 @@ type input struct {
 	load       int64
 	echoes     []echo
 
-	// clogged is set once the reader has waited for the writer in vain.
-	clogged   bool
 	strays    int64
 	baseDrops *int64
 	police    police
@@ -122,37 +117,24 @@ func (e *Endpoint) control(frame []byte) error {
 	if e.in.load += int64(actions.Load); actions.Echo != nil && e.env.OnEcho != nil {
 		e.in.echoes = append(e.in.echoes, echo{actions.Round, *actions.Echo})
 	}
-	if actions.Backlog {
+	if actions.Backlog && !e.line.Shared() { // a shared socket's reader has other lines to serve
 		e.awaitWriter()
 	}
 	return actions.Invalid
 }
 
-// awaitWriter lets the writer take the machine's frames, with the lock released. The
-// reader of a shared socket has other lines to serve, so it waits only a moment, and
-// not again until the writer has got on.
+// awaitWriter lets the writer take the machine's frames, with the lock released.
 func (e *Endpoint) awaitWriter() {
 	select {
-	case <-e.out.took:
+	case <-e.out.took: // from an earlier turn
 	default:
-		if e.in.clogged {
-			return
-		}
-	}
-	var impatient <-chan time.Time
-	if e.line.Shared() {
-		impatient = time.After(sharedPatience)
 	}
 	e.mu.Unlock()
-	clogged := false
+	defer e.mu.Lock()
 	select {
 	case <-e.out.took:
 	case <-e.done:
-	case <-impatient:
-		clogged = true
 	}
-	e.mu.Lock()
-	e.in.clogged = clogged
 }
 
 func (e *Endpoint) endInput(size int) {

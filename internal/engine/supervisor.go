@@ -69,7 +69,9 @@ func (e *Endpoint) tendFlows(alarm *control.Alarm, late time.Duration) {
 	}
 	if onSilence := e.env.OnSilence; silent != e.witness.sawSilence && onSilence != nil && e.line.MaxDatagram > 0 {
 		e.witness.sawSilence = silent
-		onSilence(silent)
+		if err := onSilence(silent); err != nil {
+			e.Fail(err)
+		}
 	}
 	if phase == control.Running || phase == control.Reporting {
 		e.tendWitness(alarm, late, sentAll && news.counted)

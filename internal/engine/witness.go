@@ -153,7 +153,6 @@ func (e *Endpoint) report(final bool) measure.Report {
 		_, transit := e.machine.Peer()
 		r.Receiving, r.SawEnd = f.receiver.Account(transit, final), f.receiver.Progress().SawEnd
 		r.Receiving.Stray, r.Receiving.LocalDrops = e.in.strays, e.localDrops()
-		r.Receiving.OwnQueue = r.Receiving.LocalDrops != nil && !e.line.Shared()
 	}
 	return r
 }

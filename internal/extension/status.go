@@ -141,7 +141,6 @@ func receivingFields(c *codec, r *measure.Receiving) {
 	number(c, 18, &r.MaxDatagram)
 	number(c, 19, &r.Stall.Start)
 	number(c, 20, &r.Stall.Length)
-	flag(c, 21, &r.OwnQueue)
 }
 
 func damageFields(c *codec, d *measure.Damage) {

@@ -2,10 +2,10 @@ package eyeballs
 
 import (
 	"context"
-	"errors"
 	"slices"
-	"syscall"
 	"time"
+
+	"github.com/speedtest/speedtest/internal/sock"
 )
 
 // delay is an attempt's head start on the next, as in package net.
@@ -61,10 +61,4 @@ func Race[T any](ctx context.Context, n int, try func(ctx context.Context, i int
 
 // hadRoute reports whether err says more than that this host cannot reach an
 // address, or lacks its family.
-func hadRoute(err error) bool {
-	errno, _ := errors.AsType[syscall.Errno](err)
-	return !slices.Contains([]syscall.Errno{
-		syscall.EAFNOSUPPORT, syscall.EADDRNOTAVAIL, syscall.ENETUNREACH, syscall.EHOSTUNREACH,
-		10047, 10049, 10051, 10065, // the same four in Winsock
-	}, errno)
-}
+func hadRoute(err error) bool { return !sock.IsUnreachable(err) }

@@ -16,6 +16,9 @@ import (
 // MinStragglerWait is the least time that late datagrams get after the sender's end.
 const MinStragglerWait = 250 * time.Millisecond
 
+// maxAwait is how long intervals wait for frames that have arrived and are not yet given.
+const maxAwait = 5 * time.Second
+
 var errTooLate = errors.New("data too far out of sequence to place")
 
 // A Receiver counts and checks one direction of one line. It is not safe for
@@ -54,9 +57,10 @@ type Receiver struct {
 	offset, left   int
 	counted, wrong bool
 
-	sent     *measure.Sending // the sender's final count
-	endedAt  time.Duration
-	finished bool
+	sent        *measure.Sending // the sender's final count
+	endedAt     time.Duration
+	awaitsUntil time.Duration
+	finished    bool
 }
 
 // NewReceiver returns a Receiver, which the caller must release.
@@ -253,6 +257,8 @@ func (r *Receiver) End(sent *measure.Sending) {
 func (r *Receiver) Advance(now time.Duration, lineGone bool) (next time.Duration, finished bool) {
 	switch {
 	case r.finished:
+	case r.sent == nil && now < r.awaitsUntil && r.arrivals.last <= r.awaitsUntil-maxAwait+r.spec.RTT:
+		return r.awaitsUntil, false
 	case r.sent == nil:
 		return r.markers.advance(now, r.now, r.mark()), false
 	case !lineGone && r.lost()+r.counts.Duplicates+r.counts.OutOfOrder > 0:
@@ -300,11 +306,16 @@ func (r *Receiver) longestStall(idle measure.Transit) stats.Stall {
 	return longest
 }
 
-// InOrder counts the frames that came before any later one.
-func (r *Receiver) InOrder() int64 { return r.counts.Packets - r.counts.OutOfOrder }
-
-// Overtaken says that a later frame, which is yet to be given, arrived when InOrder was n.
-func (r *Receiver) Overtaken(n int64) { r.counts.OutOfOrder += max(r.InOrder()-n, 0) }
+// Await says that a later frame than any so far has arrived, and may yet be given, with
+// those behind it. Silence meanwhile ends no interval. Call the result before giving it.
+func (r *Receiver) Await(now time.Duration) (confirm func()) {
+	inOrder := r.counts.Packets - r.counts.OutOfOrder
+	r.awaitsUntil = now + maxAwait
+	return func() {
+		// It has overtaken all that was counted since.
+		r.counts.OutOfOrder = max(r.counts.OutOfOrder, r.counts.Packets-inOrder)
+	}
+}
 
 // Release gives up the pool. What arrives afterwards is not checked.
 func (r *Receiver) Release() {

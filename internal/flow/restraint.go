@@ -1,11 +1,12 @@
 package flow
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
 
-// This file has the two cases in which a sender offers less than its line would take.
+// This file has the cases in which a sender offers less than its line would take.
 
 const (
 	// A timed test on a stream keeps one write, and what its own socket holds unsent,
@@ -18,6 +19,7 @@ const (
 	// trickleRate is the bits per second that a whole test sends to a silent peer. It
 	// times the end of an outage to a tenth of a second, with default datagrams.
 	trickleRate = 100_000
+	minRetry    = 100 * time.Microsecond
 )
 
 // A gauge follows the rate at which a line takes bytes.
@@ -36,10 +38,24 @@ func (g *gauge) ahead() int { return int(min(g.recent/aheadShare, math.MaxInt32/
 // SetTrickle slows the Sender to a trickle, or lets it go on.
 func (s *Sender) SetTrickle(on bool) { s.trickles.Store(on) }
 
-// trickleDue returns when the next frame of a trickle may go.
-func (s *Sender) trickleDue() time.Duration {
-	bits := float64(s.spec.PayloadSize) * 8 * float64(s.spec.Streams)
-	return s.wroteAt + time.Duration(bits/trickleRate*float64(time.Second))
+// heldUntil returns when the next frame may go, or 0 if the Sender is not held back. It is
+// if the peer is silent. So is an unpaced one whose writes are being lost, since nothing else
+// would then slow it: for as long again as that has lasted, up to a trickle's gap.
+func (s *Sender) heldUntil() time.Duration {
+	silent := s.trickles.Load() && (s.pacer == nil || s.spec.Rate > trickleRate/uint64(s.spec.Streams))
+	if !s.line.LostLast() || s.pacer != nil {
+		if s.losingSince = 0; !silent {
+			return 0
+		}
+	}
+	// The streams take turns.
+	turn := time.Duration(s.spec.PayloadSize) * 8 * time.Second / trickleRate
+	round, offset := turn*time.Duration(s.spec.Streams), turn*time.Duration(s.spec.Stream)
+	due := (s.wroteAt + round - offset).Truncate(round) + offset
+	if s.losingSince = cmp.Or(s.losingSince, s.wroteAt); !silent {
+		return min(due, 2*s.wroteAt-s.losingSince+minRetry)
+	}
+	return due
 }
 
 // noteHeld counts the time for which a trickle has held frames back.

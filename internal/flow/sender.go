@@ -45,9 +45,9 @@ type Sender struct {
 	owed int64
 
 	// gauge is nil unless the test is on a stream, and only time limits it.
-	gauge              *gauge
-	trickles           atomic.Bool
-	wroteAt, heldSince time.Duration
+	gauge                           *gauge
+	trickles                        atomic.Bool
+	wroteAt, heldSince, losingSince time.Duration
 
 	mu      sync.Mutex // guards the rest
 	sent    measure.Sending
@@ -126,11 +126,10 @@ func (s *Sender) Step(now time.Duration) (after, next time.Duration, done bool, 
 		return now, now, done, nil
 	}
 	size, frames := s.nextBatch()
-	if s.trickles.Load() && (s.pacer == nil || s.spec.Rate > trickleRate/uint64(s.spec.Streams)) {
-		if due := s.trickleDue(); due > now {
-			s.heldSince = now
-			return now, min(due, s.end), false, nil
-		}
+	if due := s.heldUntil(); due > now {
+		s.heldSince = now
+		return now, min(due, s.end), false, nil
+	} else if due != 0 {
 		frames = 1
 	}
 	if s.pacer != nil && s.owed == 0 && s.framesLeft == 0 {

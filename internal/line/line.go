@@ -69,9 +69,10 @@ type Line struct {
 
 	endures atomic.Bool
 	trouble atomic.Pointer[trouble]
-	// These are the writer's: its largest datagram that went, since when it has had only
-	// errors of unknown meaning, and its limit on the socket.
+	// These are the writer's: its largest datagram that went, whether its last did, since when
+	// it has had only errors of unknown meaning, and its limit on the socket.
 	largestSent  int
+	lostLast     bool
 	failingSince time.Time
 	backlog      backlog
 
@@ -140,7 +141,7 @@ func (l *Line) Write(b []byte, size int) error {
 	if err := l.send(b, size); err != nil {
 		return l.writeFailed(err, size)
 	}
-	l.largestSent, l.failingSince = max(l.largestSent, size), time.Time{}
+	l.largestSent, l.lostLast, l.failingSince = max(l.largestSent, size), false, time.Time{}
 	return nil
 }
 

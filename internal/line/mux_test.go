@@ -2,6 +2,7 @@ package line
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"net"
 	"slices"
@@ -88,4 +89,34 @@ func TestLinesThatSwapAddressesBothGoOn(t *testing.T) {
 			t.Errorf("%d were kept, and %d dropped", kept, *lines[0].Drops())
 		}
 	})
+}
+
+func TestUnprovenAddressesCostABoundedAmount(t *testing.T) {
+	mux := &Mux{detours: newDetours(), replies: make(chan reply, 10_000), Strays: new(atomic.Int64)}
+	checks, now := 0, time.Now()
+	l := &sharedLine{follower: &Follower{
+		Challenge: func([]byte) []byte { return nil }, Held: func([]byte) func() { return nil },
+		Answer: func(d, _ []byte) func() bool {
+			if len(d) == 0 {
+				return nil
+			}
+			return func() bool { checks++; return false }
+		},
+	}}
+	for range 5000 {
+		mux.follow(l, Message{Time: now}, Path{Peer: Peer{Name: "one"}})
+		mux.follow(l, Message{Data: []byte("proof"), Time: now}, Path{Peer: Peer{Name: "one"}})
+	}
+	if len(mux.replies) != 1 || checks != proofsPerSecond {
+		t.Errorf("one address drew %d challenges, and had %d proofs checked", len(mux.replies), checks)
+	}
+	for i := range 5000 {
+		mux.follow(l, Message{Time: now}, Path{Peer: Peer{Name: fmt.Sprint(i)}})
+	}
+	if mux.detours.expire(now); len(mux.detours.byKey) != maxDetours {
+		t.Errorf("%d addresses are waited on", len(mux.detours.byKey))
+	}
+	if strays := mux.detours.expire(now.Add(detourLife)); strays != maxDetours || mux.detours.size != 0 {
+		t.Errorf("at the end, %d strays and %d bytes held", strays, mux.detours.size)
+	}
 }

@@ -101,8 +101,13 @@ func (l *Line) writeFailed(err error, size int) error {
 		return err
 	}
 	l.noteTrouble(err, now)
+	l.lostLast = true
 	return nil
 }
+
+// LostLast reports whether the last write was lost to an error. It is for the goroutine
+// that writes.
+func (l *Line) LostLast() bool { return l.lostLast }
 
 // outlasts reports whether to read again after so many errors in a row, and waits if
 // they come fast.

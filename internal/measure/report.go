@@ -76,9 +76,6 @@ type Receiving struct {
 	Stall stats.Stall
 	// Damage is the first that was found.
 	Damage *Damage
-	// OwnQueue is set if LocalDrops are this line's alone. At a server they are otherwise
-	// those of a socket that its lines share.
-	OwnQueue bool
 	// Stamped is set if the arrival times are the kernel's.
 	Stamped bool
 	// MaxDatagram is the UDP payload of a packet as large as the largest fragment,

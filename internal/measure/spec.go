@@ -104,6 +104,9 @@ func (s *Spec) Carries(d Direction) bool { return s.Workload == Bulk && s.Direct
 // Loads reports whether the line's test puts a load on the path.
 func (s *Spec) Loads() bool { return s.Workload != Probes || s.LoadFollows }
 
+// MaxEchoBytes bounds the echoes that wait for a server's writer: about 500 of the smallest.
+func (s *Spec) MaxEchoBytes() int { return min(1024*s.PayloadSize, 128<<10) }
+
 // Share returns this stream's part of a number of bytes that all the streams
 // move together. Whole frames are dealt in turn, so only the last is short.
 func (s *Spec) Share(total int64) int64 {

@@ -202,6 +202,7 @@ func (m *LatencyMeter) settleOldest() {
 	m.settled++
 	probe := m.record(sequence)
 	if probe.answered {
+		m.stallUntil(probe.sent)
 		m.lostSince = time.Time{}
 		return
 	}
@@ -210,7 +211,11 @@ func (m *LatencyMeter) settleOldest() {
 	m.evidence.lostBy[probe.witness]++
 	m.emit(stats.Probe{Sequence: sequence, Status: stats.ProbeLost, Sent: probe.sent})
 	m.lostSince = cmp.Or(m.lostSince, probe.sent)
-	if length := cmp.Or(m.record(sequence+1), probe).sent.Sub(m.lostSince); length > m.stall.Length {
+	m.stallUntil(cmp.Or(m.record(sequence+1), probe).sent)
+}
+
+func (m *LatencyMeter) stallUntil(end time.Time) {
+	if length := end.Sub(m.lostSince); !m.lostSince.IsZero() && length > m.stall.Length {
 		m.stall = stats.Stall{Start: m.lostSince.Sub(m.start), Length: length}
 	}
 }

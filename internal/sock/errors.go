@@ -30,7 +30,7 @@ func IsNoRoom(err error) bool { return isOneOf(err, noRoom) }
 // such as netsim's, gives these.
 var (
 	unreachable = append([]syscall.Errno{
-		syscall.ENETUNREACH, syscall.EHOSTUNREACH, syscall.ENETDOWN, syscall.EHOSTDOWN, syscall.EADDRNOTAVAIL,
+		syscall.ENETUNREACH, syscall.EHOSTUNREACH, syscall.ENETDOWN, syscall.EHOSTDOWN, syscall.EADDRNOTAVAIL, syscall.EAFNOSUPPORT,
 		syscall.ENODEV, syscall.ENXIO, // the interface has gone
 		syscall.EPERM,                       // a local firewall
 		syscall.EACCES,                      // a route of type prohibit, or ICMPv6's word for that

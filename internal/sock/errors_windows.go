@@ -9,7 +9,8 @@ import (
 // An overlapped call that fails late gives a system error in place of Winsock's.
 var (
 	platformUnreachable = []syscall.Errno{
-		windows.WSAENETUNREACH, windows.WSAEHOSTUNREACH, windows.WSAENETDOWN, windows.WSAEHOSTDOWN, windows.WSAEADDRNOTAVAIL, windows.WSAEACCES,
+		windows.WSAENETUNREACH, windows.WSAEHOSTUNREACH, windows.WSAENETDOWN, windows.WSAEHOSTDOWN, windows.WSAEADDRNOTAVAIL,
+		windows.WSAEAFNOSUPPORT, windows.WSAEACCES,
 		windows.WSAENETRESET, // on UDP, the time to live ran out
 		windows.ERROR_NETWORK_UNREACHABLE, windows.ERROR_HOST_UNREACHABLE, windows.ERROR_PROTOCOL_UNREACHABLE,
 	}

@@ -16,8 +16,6 @@ const (
 	echoFields = 5 * 8
 	// MinProbeSize is the size of the smallest PROBE, header and all.
 	MinProbeSize = frame.HeaderSize + echoFields + extension.ChecksumSize
-	// maxEchoBytes bounds the echoes that wait for a blocked writer. The reader then waits too.
-	maxEchoBytes = 32 << 10
 	// maxProbeGaps bounds the memory that tells a late probe from a repeated one.
 	maxProbeGaps = 512
 )
@@ -68,7 +66,7 @@ func (p *probeLine) receive(m *Machine, h *frame.Header, body []byte) error {
 	}
 	switch m.actions.Load = h.Length; {
 	case !m.accepted():
-	case p.echoBytes >= maxEchoBytes:
+	case p.echoBytes >= m.spec.MaxEchoBytes():
 		p.dropped++
 	default:
 		round := &p.rounds[h.Aux1]
@@ -76,7 +74,7 @@ func (p *probeLine) receive(m *Machine, h *frame.Header, body []byte) error {
 		p.echoBytes += frame.HeaderSize + h.Length
 		p.echoes = append(p.echoes, echo{h.Aux1, h.Sequence, len(body), m.arrived, uint64(round.count), history})
 		m.queue(sayEchoes)
-		m.actions.Backlog = p.echoBytes >= maxEchoBytes
+		m.actions.Backlog = p.echoBytes >= m.spec.MaxEchoBytes()
 	}
 	return nil
 }
