@@ -14,8 +14,7 @@ func (a *arena) take(size int) (_ []byte, err error) {
 		a.unmap()
 		// Populating gives each page a frame of its own. The shared page of zeros
 		// is slower to lend.
-		const flags = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_POPULATE
-		if a.mapping, err = unix.Mmap(-1, 0, max(size, minMapping), unix.PROT_READ|unix.PROT_WRITE, flags); err != nil {
+		if a.mapping, err = mapZeros(max(size, minMapping), unix.MAP_POPULATE); err != nil {
 			return nil, err
 		}
 		a.free = a.mapping
@@ -26,8 +25,7 @@ func (a *arena) take(size int) (_ []byte, err error) {
 }
 
 func (a *arena) unmap() {
-	if a.mapping != nil {
-		_ = unix.Munmap(a.mapping)
-	}
-	a.mapping, a.free = nil, nil
+	mapping := a.mapping
+	*a = arena{}
+	unmap(mapping)
 }

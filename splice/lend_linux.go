@@ -124,7 +124,7 @@ func (l *lender) lend(fd uintptr) (done bool) {
 		return false
 	case errno == unix.EINTR:
 		return l.writev(fd)
-	case errno == unix.ENOMEM || errno != 0 && unsupported(errno):
+	case refused(errno):
 		l.copying = true
 		l.note(errno)
 		return l.writev(fd)

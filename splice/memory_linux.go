@@ -13,7 +13,7 @@ const hugePage = 2 << 20
 // pages count as one, so scattered pages make for more and smaller packets.
 func newMemory(size int) *Memory {
 	size = (size + hugePage - 1) / hugePage * hugePage
-	mapping, err := unix.Mmap(-1, 0, size+hugePage, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	mapping, err := mapZeros(size+hugePage, 0)
 	if err != nil {
 		return &Memory{Bytes: make([]byte, size)}
 	}
@@ -21,5 +21,3 @@ func newMemory(size int) *Memory {
 	_ = unix.Madvise(aligned, unix.MADV_HUGEPAGE) // without them it is only slower
 	return &Memory{Bytes: aligned, mapping: mapping}
 }
-
-func (m *Memory) unmap() { _ = unix.Munmap(m.mapping) }

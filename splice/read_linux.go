@@ -104,7 +104,7 @@ func (r *reader) attempt(fd uintptr) (done bool) {
 
 func (r *reader) discard(fd uintptr) (n int, err error) {
 	if r.method == byTruncating {
-		if n, err = receive(fd, nil, r.size, unix.MSG_TRUNC); !unsupported(err) {
+		if n, err = receive(fd, nil, r.size, unix.MSG_TRUNC); !refused(err) {
 			return n, err
 		}
 		r.method = bySplicing
@@ -114,21 +114,17 @@ func (r *reader) discard(fd uintptr) (n int, err error) {
 			r.sink, err = newSink()
 		}
 		if r.sink != nil {
-			if n, err = r.sink.discard(int(fd), r.size); !unsupported(err) {
+			if n, err = r.sink.discard(int(fd), r.size); err == nil || n == 0 && !refused(err) {
 				return n, err
 			}
 		}
 		r.retreat.Store(new(fmt.Errorf("splicing to %s: %w", os.DevNull, err)))
 		r.method, r.scratch = byReading, make([]byte, scratchSize)
+		if n > 0 {
+			return n, nil
+		}
 	}
 	return receive(fd, r.scratch, min(r.size, len(r.scratch)), 0)
-}
-
-// unsupported reports whether the kernel refused a method, consuming nothing.
-// EFAULT comes from a protocol that ignores MSG_TRUNC and tries to copy.
-func unsupported(err error) bool {
-	return err != nil && (errors.Is(err, unix.EFAULT) || errors.Is(err, unix.EINVAL) ||
-		errors.Is(err, unix.EPERM) || errors.Is(err, errors.ErrUnsupported))
 }
 
 // receive never blocks, so the scheduler need not be told of the call.

@@ -1,7 +1,6 @@
 package splice
 
 import (
-	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -26,7 +25,8 @@ func newSink() (*sink, error) {
 	return s, nil
 }
 
-// discard leaves the pipe empty, so that EAGAIN always means an empty socket.
+// discard leaves the pipe empty, so that EAGAIN always means an empty socket. If it
+// cannot, it returns both the bytes that left the socket and an error.
 func (s *sink) discard(socket, size int) (int, error) {
 	n, err := unix.Splice(socket, nil, s.pipe[1], nil, size, unix.SPLICE_F_NONBLOCK)
 	if err != nil {
@@ -40,8 +40,7 @@ func (s *sink) empty(size int) error {
 	for size > 0 {
 		moved, err := unix.Splice(s.pipe[0], nil, s.null, nil, size, unix.SPLICE_F_NONBLOCK)
 		if err != nil {
-			// Bytes may have left the socket, so this must not look like a refusal.
-			return fmt.Errorf("emptying a pipe into %s: %s", os.DevNull, err.Error())
+			return err
 		}
 		size -= int(moved)
 	}

@@ -71,10 +71,9 @@ func (m *Memory) Lendable() bool { return m.mapping != nil }
 
 // Release frees the bytes. The kernel keeps the pages that it was lent.
 func (m *Memory) Release() {
-	if m.Lendable() {
-		m.unmap()
-	}
+	mapping := m.mapping
 	*m = Memory{}
+	unmap(mapping)
 }
 
 // New returns the fast paths for line, or nil if there are none. Only a bare

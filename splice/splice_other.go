@@ -10,4 +10,4 @@ type pool struct{}
 
 func newMemory(size int) *Memory { return &Memory{Bytes: make([]byte, size)} }
 
-func (*Memory) unmap() {}
+func unmap([]byte) {}
