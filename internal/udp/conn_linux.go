@@ -24,6 +24,7 @@ func (c *Conn) configure(o Options) {
 		if o.Portable {
 			return
 		}
+		enable(unix.SOL_SOCKET, unix.SO_TIMESTAMP) // for gVisor, which ignores the finer one that replaces it
 		enable(unix.SOL_SOCKET, unix.SO_TIMESTAMPNS)
 		if o.Coalesce {
 			enable(unix.IPPROTO_UDP, unix.UDP_GRO)

@@ -38,11 +38,10 @@ func (r *received) note(level, kind int32, data []byte) {
 		r.maxWhole = int(native.Uint32(data)) - ipv4Header - udpHeader
 	case level == unix.IPPROTO_IPV6 && kind == unix.IPV6_RECVFRAGSIZE && len(data) == 4:
 		r.maxWhole = int(native.Uint32(data)) - ipv6Header - udpHeader
-	case level == unix.SOL_SOCKET && kind == unix.SCM_TIMESTAMPNS && len(data) == 16:
-		r.stamp = int64(native.Uint64(data))*int64(time.Second) + int64(native.Uint64(data[8:]))
-	case level == unix.SOL_SOCKET && kind == unix.SCM_TIMESTAMPNS && len(data) == 8:
-		// A 32-bit timespec. Read unsigned, it lasts beyond 2038.
-		r.stamp = int64(native.Uint32(data))*int64(time.Second) + int64(native.Uint32(data[4:]))
+	case level == unix.SOL_SOCKET && kind == unix.SCM_TIMESTAMPNS:
+		r.stamp = parseStamp(data, time.Nanosecond)
+	case level == unix.SOL_SOCKET && kind == unix.SCM_TIMESTAMP:
+		r.stamp = parseStamp(data, time.Microsecond)
 	case level == unix.IPPROTO_IP && kind == unix.IP_PKTINFO && len(data) == unix.SizeofInet4Pktinfo:
 		// Spec_dst is an address of ours even for a broadcast, but is blank
 		// for a datagram that was queued before the option was set.
@@ -56,6 +55,17 @@ func (r *received) note(level, kind int32, data []byte) {
 			r.local = withZone(addr, info.Ifindex)
 		}
 	}
+}
+
+// parseStamp returns the nanoseconds in a pair of seconds and smaller units, or 0.
+func parseStamp(data []byte, unit time.Duration) int64 {
+	switch native := binary.NativeEndian; len(data) {
+	case 16:
+		return int64(native.Uint64(data))*int64(time.Second) + int64(native.Uint64(data[8:]))*int64(unit)
+	case 8: // read unsigned, 32 bits last beyond 2038
+		return int64(native.Uint32(data))*int64(time.Second) + int64(native.Uint32(data[4:]))*int64(unit)
+	}
+	return 0
 }
 
 // appendControl adds a control message within the capacity of b.

@@ -68,7 +68,9 @@ func (c *Conn) newBatches(slots, slotSize int) *batchReader {
 
 // rearm restores the lengths that the kernel overwrites.
 func (h *mmsghdr) rearm() {
-	h.Namelen = unix.SizeofSockaddrInet6
+	if h.Name != nil { // gVisor refuses a length without a name
+		h.Namelen = unix.SizeofSockaddrInet6
+	}
 	h.SetControllen(receiveControlSize)
 }
 

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"syscall"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -129,7 +130,7 @@ func (w *watch) until(attempt func(fd uintptr) bool) error {
 
 func (w *watch) tryOnce(epoll uintptr) bool {
 	for !w.attempt(uintptr(w.socket)) {
-		if w.on {
+		if w.on && !takeEvent(epoll) {
 			return false
 		}
 		// What came just before the watch is turned on may raise no event.
@@ -142,13 +143,21 @@ func (w *watch) tryOnce(epoll uintptr) bool {
 	return true
 }
 
+// takeEvent reports whether the instance held an event. gVisor announces no other
+// until that one is taken.
+func takeEvent(epoll uintptr) bool {
+	var event unix.EpollEvent
+	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, epoll, uintptr(unsafe.Pointer(&event)), 1, 0, 0, 0)
+	return errno == 0 && n > 0
+}
+
 func (w *watch) turn(epoll uintptr, on bool) {
 	if w.on == on {
 		return
 	}
 	var event unix.EpollEvent
 	if w.on = on; on {
-		event.Events = w.event
+		event.Events = w.event | unix.EPOLLET // so that an event can be taken only once
 	}
 	_ = unix.EpollCtl(int(epoll), unix.EPOLL_CTL_MOD, w.socket, &event) // changing an entry cannot fail
 }
