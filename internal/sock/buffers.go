@@ -68,9 +68,10 @@ func (b buffer) set(c syscall.Conn, size int) error {
 func (b buffer) grow(fd descriptor, size int) int {
 	have := b.size(fd)
 	// Linux caps a request, and its default may be above the cap, so that asking
-	// would shrink the buffer. The BSDs refuse one that is too large.
-	if have < size {
-		size = min(size, b.ceiling())
+	// would shrink the buffer. gVisor gives more than the cap that it states. The BSDs
+	// refuse a request that is too large.
+	if have < size && have >= b.ceiling() {
+		return have
 	}
 	for size > have && b.request(fd, size) != nil {
 		size /= 2

@@ -11,12 +11,13 @@ import (
 )
 
 // TCPPath returns the kernel's figures for a TCP connection since it was
-// opened. It returns nil if c is anything else, or is closed.
+// opened. It returns nil if c is anything else, is closed, or has none.
 func TCPPath(c syscall.Conn) *stats.Path {
 	var path *stats.Path
 	_ = control(c, func(fd descriptor) error { // path stays nil
 		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
-		if err != nil {
+		// gVisor leaves a connection's segment size blank, and its counts too.
+		if err != nil || info.Snd_mss == 0 && info.State != unix.BPF_TCP_LISTEN {
 			return err
 		}
 		path = pathOf(info)
