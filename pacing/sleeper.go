@@ -3,6 +3,8 @@ package pacing
 import (
 	"sync/atomic"
 	"time"
+
+	"github.com/speedtest/speedtest/internal/clock"
 )
 
 // A Sleeper puts one goroutine to sleep until a given time, and lets others
@@ -46,7 +48,7 @@ func (s *Sleeper) Precise() bool {
 // and returns false. A Wake that came since the last Sleep counts.
 func (s *Sleeper) Sleep(until time.Time) bool {
 	for !s.woken.Swap(false) {
-		d := time.Until(until)
+		d := -clock.Since(until)
 		if d <= 0 {
 			return true
 		}

@@ -1,0 +1,11 @@
+//go:build !windows
+
+package clock
+
+import "time"
+
+// Now returns the current time.
+func Now() time.Time { return time.Now() }
+
+// Since returns the time elapsed since t.
+func Since(t time.Time) time.Duration { return time.Since(t) }
