@@ -9,14 +9,19 @@ import (
 	"github.com/speedtest/speedtest/internal/flow"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
+	"github.com/speedtest/speedtest/pacing"
 )
 
-// A sender lets other goroutines run after each batch, or on a line that takes single
-// frames after framesPerTurn. Yielding wakes an idle thread, so a test's only stream
-// does it every soleTurn.
 const (
+	// A sender lets other goroutines run after each batch, or on a line that takes single
+	// frames after framesPerTurn. Yielding wakes an idle thread, so a test's only stream
+	// does it every soleTurn.
 	framesPerTurn = 32
 	soleTurn      = time.Millisecond
+	// If no thread is idle, a turn also ends after pollTurn, so that the network is
+	// polled. A sleep does as well, unless it is below minPark and may end before it parks.
+	pollTurn = 200 * time.Microsecond
+	minPark  = 20 * time.Microsecond
 )
 
 // A writer is the state of the goroutine of that name.
@@ -53,8 +58,13 @@ func (e *Endpoint) write() error {
 
 func (w *writer) writeWithData() error {
 	clock, sender := w.env.Group.Clock, w.flows.sender
+	yielder := new(pacing.Yielder)
+	if w.line.HasSocket() { // any other line may be in virtual time
+		yielder = pacing.NewYielder()
+		defer yielder.Close()
+	}
 	now := clock.Now()
-	turnBegan, turnFrom := now, uint64(0)
+	turnBegan, turnFrom, polled := now, uint64(0), now
 	for !w.out.stopped.Load() {
 		if w.out.queued.Load() {
 			if err := w.writeQueued(); err != nil {
@@ -69,16 +79,28 @@ func (w *writer) writeWithData() error {
 				return err
 			}
 		}
+		turnOver := next <= now && (w.flows.spec.Streams > 1 || now-turnBegan >= soleTurn) &&
+			(w.line.Batches || sender.Sequence()-turnFrom >= framesPerTurn)
+		pollDue := next-now < minPark && now-polled >= pollTurn
+		if pollDue {
+			polled = now
+		}
 		switch {
-		case next > now:
-			w.flows.sleeper.Sleep(clock.Time(next))
+		// A paced sender that keeps up is about to sleep, and need not queue for the poller.
+		case (pollDue || turnOver && w.flows.spec.Rate <= 0) && yielder.Yield():
 			now = clock.Now()
-			turnBegan = now
-		case w.flows.spec.Streams == 1 && now-turnBegan < soleTurn:
-		case w.line.Batches || sender.Sequence()-turnFrom >= framesPerTurn:
+			turnBegan, turnFrom, polled = now, sender.Sequence(), now
+		case turnOver:
 			runtime.Gosched()
 			now = clock.Now()
 			turnBegan, turnFrom = now, sender.Sequence()
+		case next > now:
+			w.flows.sleeper.Sleep(clock.Time(next))
+			parked := next-now >= minPark
+			now = clock.Now()
+			if turnBegan = now; parked {
+				polled = now
+			}
 		}
 	}
 	return nil
