@@ -61,7 +61,7 @@ var All = []Transport{
 
 	{Name: "UDP", Datagrams: true, Socket: func(tb testing.TB) (net.PacketConn, transport.Dialer) {
 		conn := listenUDP(tb)
-		return conn, transport.UDP(conn.LocalAddr().String())
+		return conn, udpSocket().UDP(conn.LocalAddr().String())
 	}},
 	{Name: "Unixgram", Datagrams: true, Socket: unixgram},
 	{Name: "PacketConn", Datagrams: true, Socket: func(tb testing.TB) (net.PacketConn, transport.Dialer) {
@@ -154,9 +154,18 @@ func listenTCP(tb testing.TB) (net.Listener, transport.Dialer) {
 	return ln, transport.TCP(ln.Addr().String())
 }
 
+// udpSocket can send any datagram. On macOS one must fit the send buffer, which is 9 KiB
+// by default.
+func udpSocket() transport.Socket {
+	if runtime.GOOS == "darwin" {
+		return transport.Socket{SendBuffer: 1 << 20}
+	}
+	return transport.Socket{}
+}
+
 // listenUDP returns a socket with the receive buffer that a server would give it.
 func listenUDP(tb testing.TB) *net.UDPConn {
-	conn := must(transport.Socket{}.ListenUDP(tb.Context(), addr))
+	conn := must(udpSocket().ListenUDP(tb.Context(), addr))
 	_ = conn.SetReadBuffer(4 << 20) // as far as the system allows
 	return conn
 }

@@ -101,10 +101,11 @@ func TestDatagramsArriveAsWritten(t *testing.T) {
 		for _, addr := range []string{"127.0.0.1:0", "[::1]:0"} {
 			t.Run(addr, func(t *testing.T) {
 				client, server := pair(t, addr, o)
+				must(t, server.socket.SetReadBuffer(1<<20)) // Windows' default is 64 KiB
 				w, r := client.NewWriter(Peer{}), server.NewReader(4, maxLength)
 				random := rand.New(rand.NewPCG(1, 2))
 				for range 100 {
-					// Each write fits a default receive buffer.
+					// Each write fits the receive buffer, even if Linux caps it at its default.
 					segment := 1 + random.IntN(1<<random.IntN(14))
 					roundTrip(t, w, r, 1+random.IntN(min(140*segment, 70_000)), segment)
 				}
