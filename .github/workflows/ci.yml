@@ -9,22 +9,35 @@ permissions:
   contents: read
 
 jobs:
-  test:
+  checks:
     runs-on: ubuntu-24.04
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-go@v6
+        with:
+          go-version-file: go.mod
+      - name: Run every check, letting the lab make user namespaces and raise its priority
+        run: |
+          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+          sudo prlimit --pid $$ --nice=30
+          .ci/run
+
+  portable:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-latest, windows-latest]
+    runs-on: ${{ matrix.os }}
     timeout-minutes: 20
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-go@v6
         with:
           go-version-file: go.mod
-      - name: Install the peers
-        run: sudo apt-get update && sudo DEBIAN_FRONTEND=noninteractive apt-get install -y irtt iperf3
-      - name: Let the lab's tests make user namespaces
-        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - run: go vet ./...
-      - run: go test -race ./...
-      - run: GOARCH=386 go test ./...
-      - run: GOOS=darwin go vet ./... && GOOS=windows go vet ./...
+      # With CI set, a missing irtt or Prometheus would be a failure.
+      - run: CI='' go test ./...
+        shell: bash
 
   lab:
     runs-on: ubuntu-24.04
