@@ -67,6 +67,10 @@ func (l *heldLine) Write(b []byte) (int, error) {
 	return n, err
 }
 
+// Bursts lets the end of the upload get ahead of a server in this process, so that the
+// tunnel blocks in that direction too.
+func (*heldLine) Bursts() bool { return true }
+
 func (l *heldLine) Close() error {
 	l.close()
 	return l.Conn.Close()

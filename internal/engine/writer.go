@@ -59,7 +59,7 @@ func (e *Endpoint) write() error {
 func (w *writer) writeWithData() error {
 	clock, sender := w.env.Group.Clock, w.flows.sender
 	yielder := new(pacing.Yielder)
-	if w.line.HasSocket() { // any other line may be in virtual time
+	if w.line.HasSocket() && !w.line.Bursts() { // a line with no socket may be in virtual time
 		yielder = pacing.NewYielder()
 		defer yielder.Close()
 	}

@@ -189,6 +189,9 @@ func (l *Line) HasSocket() bool { return l.socket != nil }
 // IsBare reports whether the line is a kernel socket, or part of a [Mux], with no wrapper.
 func (l *Line) IsBare() bool { return l.udp != nil || l.shared != nil || any(l.conn) == any(l.socket) }
 
+// Bursts reports whether the line wants its sender to get ahead of readers.
+func (l *Line) Bursts() bool { return lineconn.Bursts(l.conn) }
+
 // IsKernelUDP reports whether the line is a UDP socket with no wrapper.
 func (l *Line) IsKernelUDP() bool { return l.udp != nil }
 

@@ -118,6 +118,12 @@ func PathStats(line any) *stats.Path {
 	return sock.TCPPath(sock.Find(line))
 }
 
+// Bursts reports whether line asks its sender not to make way for the process's readers.
+func Bursts(line any) bool {
+	b, ok := line.(interface{ Bursts() bool })
+	return ok && b.Bursts()
+}
+
 // Abort closes c after setting a past deadline, which is all that frees a
 // blocked Read on some lines.
 func Abort(c net.Conn) error {
@@ -152,6 +158,7 @@ func find[T any](l *layer) (T, bool) {
 	return t, ok
 }
 
+func (l *layer) Bursts() bool           { return Bursts(l.ReadWriteCloser) }
 func (l *layer) PathStats() *stats.Path { return PathStats(l.under) }
 
 func (l *layer) LocalAddr() net.Addr {
