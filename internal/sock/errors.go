@@ -23,7 +23,7 @@ func IsRefused(err error) bool {
 // IsTooLarge reports whether err says that a datagram was over a limit on its size.
 func IsTooLarge(err error) bool { return isOneOf(err, tooLarge) }
 
-// IsNoRoom reports whether err says that the kernel lacked memory for the moment.
+// IsNoRoom reports whether err says that the kernel lacked memory or descriptors for the moment.
 func IsNoRoom(err error) bool { return isOneOf(err, noRoom) }
 
 // The errors by package syscall's names. On Windows only a line in the same process,
@@ -39,7 +39,7 @@ var (
 	}, platformUnreachable...)
 	refused  = append([]syscall.Errno{syscall.ECONNREFUSED}, platformRefused...)
 	tooLarge = append([]syscall.Errno{syscall.EMSGSIZE}, platformTooLarge...)
-	noRoom   = append([]syscall.Errno{syscall.ENOBUFS, syscall.ENOMEM}, platformNoRoom...)
+	noRoom   = append([]syscall.Errno{syscall.ENOBUFS, syscall.ENOMEM, syscall.ENFILE}, platformNoRoom...)
 )
 
 func isOneOf(err error, numbers []syscall.Errno) bool {

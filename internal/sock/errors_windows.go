@@ -19,5 +19,5 @@ var (
 	}
 	platformRefusedUDP = []syscall.Errno{windows.WSAECONNRESET}
 	platformTooLarge   = []syscall.Errno{windows.WSAEMSGSIZE, windows.ERROR_MORE_DATA}
-	platformNoRoom     = []syscall.Errno{windows.WSAENOBUFS}
+	platformNoRoom     = []syscall.Errno{windows.WSAENOBUFS, windows.WSAEMFILE}
 )
