@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest/internal/engine"
+	"github.com/speedtest/speedtest/internal/finetime"
 	"github.com/speedtest/speedtest/internal/flow"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/lineconn"
@@ -182,7 +183,7 @@ func (r *runner) agree(ctx context.Context, l *clientLine, addr netip.AddrPort, 
 	if err != nil {
 		return err
 	}
-	began := time.Now().Add(-conn.DialTime)
+	began := finetime.Now().Add(-conn.DialTime)
 	l.record.Dial = new(conn.DialTime)
 	spec, err := ask(conn)
 	if err == nil {

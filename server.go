@@ -20,6 +20,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/speedtest/speedtest/internal/admit"
+	"github.com/speedtest/speedtest/internal/finetime"
 	"github.com/speedtest/speedtest/internal/flow"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
@@ -234,7 +235,7 @@ func (s *Server) ServeLineFrom(ctx context.Context, conn transport.Line, peer st
 	s.init()
 	opened := line.New(conn, s.lineOptions())
 	opened.RequireProof()
-	l := s.newLine(opened, peer, spt1.NewServer(*s.key.Load(), opened.MaxDatagram, time.Now()))
+	l := s.newLine(opened, peer, spt1.NewServer(*s.key.Load(), opened.MaxDatagram, finetime.Now()))
 	err := s.ready()
 	if err == nil {
 		err = l.enter(ctx)

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/finetime"
 	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/internal/meter"
 	"github.com/speedtest/speedtest/internal/probe"
@@ -112,7 +113,7 @@ func onLatencyLine(err error) error {
 
 // start begins to probe once the warm-up is over.
 func (l *latency) start() {
-	l.origin = time.Now().Add(l.config.Warmup)
+	l.origin = finetime.Now().Add(l.config.Warmup)
 	l.running.Go(func() {
 		defer close(l.loaded)
 		select {

@@ -7,6 +7,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/speedtest/speedtest/internal/finetime"
 )
 
 // ErrServerClosed is what [Server.ServePacket] returns after Shutdown or Close.
@@ -143,7 +145,7 @@ func (s *Server) track(conn *net.PacketConn) bool {
 		return false
 	}
 	if s.sockets == nil {
-		s.sockets, s.origin = map[*net.PacketConn]struct{}{}, time.Now()
+		s.sockets, s.origin = map[*net.PacketConn]struct{}{}, finetime.Now()
 	}
 	s.sockets[conn] = struct{}{}
 	s.serving.Add(1)
@@ -154,7 +156,7 @@ func (s *Server) track(conn *net.PacketConn) bool {
 func (s *Server) Stats() ServerStats {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.sessions.expire(time.Now(), s.idleTimeout())
+	s.sessions.expire(finetime.Now(), s.idleTimeout())
 	counters := s.counters
 	counters.Clients = s.sessions.proven.Len()
 	return counters

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/speedtest/speedtest/internal/finetime"
 )
 
 const (
@@ -165,7 +167,7 @@ func (r *responder) echo(s *session, body []byte, size int, arrived time.Time) [
 	r.counters.Echoed++
 	s.note(e.sequence)
 
-	now := time.Now()
+	now := finetime.Now()
 	if s.layout.midpoint {
 		arrived = arrived.Add(now.Sub(arrived) / 2)
 	}

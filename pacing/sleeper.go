@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/speedtest/speedtest/internal/clock"
+	"github.com/speedtest/speedtest/internal/finetime"
 )
 
 // A Sleeper puts one goroutine to sleep until a given time, and lets others
@@ -48,7 +48,7 @@ func (s *Sleeper) Precise() bool {
 // and returns false. A Wake that came since the last Sleep counts.
 func (s *Sleeper) Sleep(until time.Time) bool {
 	for !s.woken.Swap(false) {
-		d := -clock.Since(until)
+		d := -finetime.Since(until)
 		if d <= 0 {
 			return true
 		}

@@ -12,8 +12,8 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
-	"github.com/speedtest/speedtest/internal/clock"
 	"github.com/speedtest/speedtest/internal/extension"
+	"github.com/speedtest/speedtest/internal/finetime"
 	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/transport"
 )
@@ -22,13 +22,13 @@ import (
 // The right jitter is then known, whatever delayed the frames before.
 func blurStamps(noise time.Duration, write func([]byte) (int, error), readFrame func([]byte) (int, error)) {
 	random, buf := rand.New(rand.NewPCG(1, 2)), make([]byte, 256<<10)
-	for began := clock.Now(); ; {
+	for began := finetime.Now(); ; {
 		n, err := readFrame(buf)
 		if err != nil {
 			return
 		}
 		if h := headerOf(buf[:n]); h.Type == frame.Data {
-			h.Time = 1 + uint64(clock.Since(began).Microseconds()+random.Int64N(noise.Microseconds()))
+			h.Time = 1 + uint64(finetime.Since(began).Microseconds()+random.Int64N(noise.Microseconds()))
 			h.Aux1 = extension.DataCheck(&h)
 			h.Put(buf)
 		}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest/internal/control"
+	"github.com/speedtest/speedtest/internal/finetime"
 	"github.com/speedtest/speedtest/internal/flow"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
@@ -155,7 +156,7 @@ func (e *Endpoint) HasData() bool {
 // Accept sets up the agreed flows.
 func (e *Endpoint) Accept(env Env) {
 	defer close(e.decided)
-	now, flows := time.Now(), newFlows(e.line, e.role, e.state.agreement, &env)
+	now, flows := finetime.Now(), newFlows(e.line, e.role, e.state.agreement, &env)
 	others := flows.lease.MovedByOthers()
 	witness := witness{Evidence: measure.Evidence{Ports: e.line.Ports(), OtherBefore: flows.lease.MovedSinceFirstLine(others)}, othersBefore: others}
 	e.line.Endure()
@@ -213,7 +214,7 @@ func (e *Endpoint) tell(event control.Event) {
 // handle is tell for a caller that holds the lock. It does what the machine says, and
 // returns the rest.
 func (e *Endpoint) handle(event control.Event) control.Actions {
-	now, s := time.Now(), &e.state
+	now, s := finetime.Now(), &e.state
 	e.flows.observe(&e.traffic, e.sentAll())
 	e.event, e.traffic.Unproven = event, e.line.Unproven()
 	e.traffic.RefusedAt, e.traffic.Refusal = e.line.Refusal(e.traffic.HeardAt)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest/internal/control"
+	"github.com/speedtest/speedtest/internal/finetime"
 	"github.com/speedtest/speedtest/internal/flow"
 	"github.com/speedtest/speedtest/internal/meter"
 )
@@ -49,7 +50,7 @@ func (e *Endpoint) read() error {
 	if e.line.Shared() {
 		return e.line.Wait()
 	}
-	var r frameReader = &streamReader{Endpoint: e, from: e.line, readAt: time.Now()}
+	var r frameReader = &streamReader{Endpoint: e, from: e.line, readAt: finetime.Now()}
 	if e.line.MaxDatagram > 0 {
 		r = &datagramReader{Endpoint: e, reader: e.line.NewReader(0)}
 	}

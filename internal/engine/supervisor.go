@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest/internal/control"
+	"github.com/speedtest/speedtest/internal/finetime"
 	"github.com/speedtest/speedtest/internal/measure"
 )
 
@@ -13,8 +14,8 @@ func (e *Endpoint) supervise(ctx context.Context, until control.Phase) {
 	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()
 	cancelled := ctx.Done()
-	for wake := time.Now(); ; {
-		now := time.Now()
+	for wake := finetime.Now(); ; {
+		now := finetime.Now()
 		alarm := control.NewAlarm(now)
 		e.tendFlows(&alarm, now.Sub(wake))
 

@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/finetime"
 	"github.com/speedtest/speedtest/internal/measure"
 )
 
@@ -26,7 +27,7 @@ type Group struct {
 }
 
 // NewGroup returns a Group whose clock starts now.
-func NewGroup() *Group { return &Group{Clock: measure.NewClock(time.Now())} }
+func NewGroup() *Group { return &Group{Clock: measure.NewClock(finetime.Now())} }
 
 // markers are those of one flow: one for its own end's intervals, and one for the peer's.
 type markers []*measure.Marker

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest/internal/eyeballs"
+	"github.com/speedtest/speedtest/internal/finetime"
 	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/transport"
@@ -32,7 +33,7 @@ func Dial(ctx context.Context, dialer transport.Dialer, preset lineconn.Preset) 
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	d, began := lineconn.DialerOf(dialer), time.Now()
+	d, began := lineconn.DialerOf(dialer), finetime.Now()
 	lifetime, release := context.WithCancel(context.WithoutCancel(ctx))
 	type outcome struct {
 		conn transport.Line
@@ -59,7 +60,7 @@ func Dial(ctx context.Context, dialer transport.Dialer, preset lineconn.Preset) 
 		release()
 		return ahead, o.err
 	}
-	return &Dialled{o.conn, d.Private, time.Since(began), release}, nil
+	return &Dialled{o.conn, d.Private, finetime.Since(began), release}, nil
 }
 
 // Close closes a line that will not be used.

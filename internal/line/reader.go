@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/finetime"
 	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/transport"
 )
@@ -68,7 +69,7 @@ func (l *Line) NewReader(memory int) *Reader {
 }
 
 func readSingly(size int, read func([]byte) (int, error)) func() ([]Message, error) {
-	buf, messages, opened := make([]byte, size), make([]Message, 1), time.Now()
+	buf, messages, opened := make([]byte, size), make([]Message, 1), finetime.Now()
 	return func() ([]Message, error) {
 		n, err := read(buf)
 		if err != nil {
@@ -81,7 +82,7 @@ func readSingly(size int, read func([]byte) (int, error)) func() ([]Message, err
 
 // Now returns the time, given an earlier one, at half the cost of time.Now. Its wall
 // clock follows the monotonic one from then on.
-func Now(earlier time.Time) time.Time { return earlier.Add(time.Since(earlier)) }
+func Now(earlier time.Time) time.Time { return earlier.Add(finetime.Since(earlier)) }
 
 func readBatches(conn transport.BatchLine, slots, size int) func() ([]Message, error) {
 	all, sizes, messages := make([]byte, slots*size), make([]int, slots), make([]Message, slots)
@@ -92,7 +93,7 @@ func readBatches(conn transport.BatchLine, slots, size int) func() ([]Message, e
 			return nil, err
 		}
 		// Full slots lie end to end, as the kernel's coalesced datagrams do.
-		now, read := time.Now(), messages[:0]
+		now, read := finetime.Now(), messages[:0]
 		for first, i := 0, 0; i < n; i++ {
 			if i == n-1 || sizes[i] < size || sizes[i+1] == 0 {
 				read = append(read, Message{Data: all[first*size : i*size+sizes[i]], Segment: sizes[first], Time: now})

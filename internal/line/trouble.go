@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/finetime"
 	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/internal/udp"
 )
@@ -84,7 +85,7 @@ func (l *Line) Refusal(heard time.Time) (at time.Time, err error) {
 // writeFailed returns the error of a write of datagrams of a size, or nil if they are
 // only lost.
 func (l *Line) writeFailed(err error, size int) error {
-	now := time.Now()
+	now := finetime.Now()
 	switch {
 	case l.MaxDatagram == 0 || isEnd(err):
 		return err
@@ -118,7 +119,7 @@ func (r *Reader) outlasts(err error, failures int) bool {
 	case l == nil, !l.endures.Load(), isEnd(err), !passes(err) && failures > int(doubtTime/maxReadPause):
 		return false
 	default:
-		l.noteTrouble(err, time.Now())
+		l.noteTrouble(err, finetime.Now())
 	}
 	time.Sleep(min(time.Duration(failures)*time.Millisecond, maxReadPause))
 	return r.line == nil || !r.line.closed.Load()

@@ -3,6 +3,8 @@ package measure
 import (
 	"sync/atomic"
 	"time"
+
+	"github.com/speedtest/speedtest/internal/finetime"
 )
 
 // A Clock is what the lines of one test tell time by, at one end. Its readings are
@@ -13,7 +15,7 @@ type Clock struct{ epoch time.Time }
 func NewClock(now time.Time) Clock { return Clock{now.Add(-time.Microsecond)} }
 
 // Now returns the present reading.
-func (c Clock) Now() time.Duration { return time.Since(c.epoch) }
+func (c Clock) Now() time.Duration { return finetime.Since(c.epoch) }
 
 // At returns the reading at t.
 func (c Clock) At(t time.Time) time.Duration { return max(t.Sub(c.epoch), time.Microsecond) }

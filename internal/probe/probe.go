@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/finetime"
 	"github.com/speedtest/speedtest/internal/meter"
 	"github.com/speedtest/speedtest/pacing"
 	"github.com/speedtest/speedtest/stats"
@@ -137,7 +138,7 @@ func (p *Prober) supervise(ctx context.Context) error {
 		case <-p.attention:
 		}
 		p.mu.Lock()
-		now := time.Now()
+		now := finetime.Now()
 		if !p.start.IsZero() && p.slotAt(now) >= p.slots { // the sender is blocked
 			p.stop(now)
 		}
@@ -187,14 +188,14 @@ func (p *Prober) alert() {
 func (p *Prober) sendAll(sleeper *pacing.Sleeper, send func(uint64) error) {
 	for {
 		p.mu.Lock()
-		sequence, claimed := p.claimSlot(time.Now())
+		sequence, claimed := p.claimSlot(finetime.Now())
 		next, stopped := p.due(), p.stopped
 		p.mu.Unlock()
 		if claimed {
 			if err := send(sequence); err != nil {
 				p.mu.Lock()
 				p.sendErr = err
-				p.stop(time.Now())
+				p.stop(finetime.Now())
 				p.mu.Unlock()
 				return
 			}
@@ -249,7 +250,7 @@ func (p *Prober) stop(now time.Time) {
 func (p *Prober) Stop() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.stop(time.Now())
+	p.stop(finetime.Now())
 }
 
 // Hurry says that the caller's traffic is in no queue ahead of the last probes. If

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/finetime"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -152,7 +153,7 @@ func (p *Prober) progress() (answered bool, left time.Duration) {
 	if p.stopped {
 		left = -1
 	} else if p.config.Duration > 0 {
-		left = max(p.config.Duration-time.Since(p.start), p.config.Interval)
+		left = max(p.config.Duration-finetime.Since(p.start), p.config.Interval)
 	}
 	return p.meter.Answered(), left
 }

@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/speedtest/speedtest/internal/clock"
+	"github.com/speedtest/speedtest/internal/finetime"
 )
 
 // A Message is one datagram, or several from one peer that the kernel
@@ -75,7 +75,7 @@ func (c *Conn) newPortableReader(slotSize int) *Reader {
 		}
 		kept := min(n, slotSize)
 		said := parseControl(control[:controlLen])
-		messages[0] = Message{Data: buffer[:kept:kept], Segment: kept, Time: clock.Now(), MaxWhole: said.maxWhole, Truncated: kept < n}
+		messages[0] = Message{Data: buffer[:kept:kept], Segment: kept, Time: finetime.Now(), MaxWhole: said.maxWhole, Truncated: kept < n}
 		if !c.connected() {
 			messages[0].From = Peer{Addr: netip.AddrPortFrom(from.Addr().Unmap(), from.Port()), Local: said.local}
 		}

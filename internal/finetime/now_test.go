@@ -1,4 +1,4 @@
-package clock
+package finetime
 
 import (
 	"math/rand/v2"
