@@ -93,13 +93,16 @@ func TestStreamsLoseNothingToRandomChanges(t *testing.T) {
 
 func TestEveryDatagramHasOneFateThroughRandomChanges(t *testing.T) {
 	eachSeed(t, func(t *testing.T, random *rand.Rand, path *netsim.Path) {
-		fates := map[uint32]int{}
+		fates := map[uint32][]netsim.Fate{}
 		link := func() netsim.Link {
 			link := randomLink(random)
 			link.Duplicate, link.MTU = pick(random, 0, 0.3), pick(random, 0, 500)
 			link.Observe = func(e netsim.Event) {
+				seq := number(e.Data)
 				if !e.Duplicate {
-					fates[number(e.Data)]++
+					fates[seq] = append(fates[seq], e.Fate)
+				} else if !slices.Contains(fates[seq], netsim.Delivered) && !slices.Contains(fates[seq], netsim.ReceiverDrop) {
+					t.Errorf("a copy of %d crossed the link, whose own fates are %v", seq, fates[seq])
 				}
 				if e.At.Before(e.Sent) || !e.At.Equal(time.Now()) {
 					t.Errorf("at %v, an event of %v", time.Now(), e.At)
@@ -123,7 +126,7 @@ func TestEveryDatagramHasOneFateThroughRandomChanges(t *testing.T) {
 		time.Sleep(time.Hour)
 		up, down := path.Counts()
 		for seq := range sent {
-			want(t, "fates of a datagram", fates[seq], 1)
+			want(t, "fates of a datagram", len(fates[seq]), 1)
 		}
 		for end, c := range map[net.PacketConn]netsim.Counts{server: up, client: down} {
 			_ = end.SetDeadline(time.Now().Add(ms))
