@@ -130,10 +130,14 @@ func (t *trial) serveOurs(ctx context.Context, port int, flags ...string) error 
 
 // count lets the link empty, and then takes its counts.
 func (t *trial) count(ctx context.Context) (err error) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(t.longestRTT() + 100*ms):
-	}
+	sleep(ctx, t.longestRTT()+100*ms)
 	t.result.Link, err = t.bed.Counts()
 	return err
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
 }

@@ -73,7 +73,7 @@ func (p Policy) judgeTransfer(s Scenario, w transfer, got *Transfer, link testbe
 
 func (p Policy) judgeDatagrams(checks *Checks, w transfer, got *Transfer, link testbed.Count) {
 	checks.require(got.Size <= largestDatagram, "datagram-size", "a datagram has %d bytes; %d fit in one packet", got.Size, largestDatagram)
-	checks.require(got.Sent == got.Received+got.Lost, "packets", "%d sent, %d received and %d lost must add up", got.Sent, got.Received, got.Lost)
+	judgePackets(checks, got.Sent, got.Received, got.Lost)
 	sent, lost := got.withProbes()
 	judgeLossCount(checks, lost, link.Sent()-sent, link)
 	if link.Lost > 0 {
@@ -87,6 +87,10 @@ func (p Policy) judgeDatagrams(checks *Checks, w transfer, got *Transfer, link t
 		loss := float64(got.Lost) / float64(max(got.Sent, 1))
 		checks.require(loss <= p.UnexpectedLoss, "unexpected-loss", "speedtest lost %.2f%%; at most %.4g%%", 100*loss, 100*p.UnexpectedLoss)
 	}
+}
+
+func judgePackets(checks *Checks, sent, received, lost int64) {
+	checks.require(sent == received+lost, "packets", "%d sent, %d received and %d lost must add up", sent, received, lost)
 }
 
 func (p Policy) judgeLatencyUnderLoad(checks *Checks, s Scenario, w transfer, got *Transfer) {

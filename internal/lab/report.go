@@ -39,6 +39,7 @@ type Result struct {
 	Comparison *compare.Comparison `json:"comparison,omitempty"`
 	Probes     *compare.Run        `json:"probes,omitempty"`
 	Transfer   *Transfer           `json:"transfer,omitempty"`
+	Disturbed  *Disturbed          `json:"disturbed,omitempty"`
 }
 
 // A Transfer holds the figures of a speed test. They mean nothing if Error is set.
@@ -114,6 +115,7 @@ func (r *Report) Summary() string {
 		{{"Scenario", "Up", "Down", "irtt's RTT", "Our RTT", "irtt lost", "We lost", "Link dropped", "Verdict"}},
 		{{"Scenario", "Link gives", "iperf3", "Our rate", "We lost", "Link dropped", "Idle RTT", "Loaded RTT", "Verdict"}},
 		{{"Scenario", "Up", "Down", "Link delivered", "Link dropped", "Verdict"}},
+		{{"Scenario", "The test", "We lost", "Longest stall", "Findings", "Verdict"}},
 	}
 	for _, result := range r.Results {
 		table, cells := result.row()
@@ -133,9 +135,11 @@ func (r *Report) Summary() string {
 	return strings.Join(parts, "\n")
 }
 
+// unknown is a cell with no figure.
+const unknown = "-"
+
 // row returns which of the summary's tables the result belongs in, and its cells.
 func (r *Result) row() (table int, cells []string) {
-	const unknown = "-"
 	dropped := fmt.Sprint(r.Link.Up.Dropped() + r.Link.Down.Dropped())
 	probes := func(run *compare.Run) (rtt, lost string) {
 		if run == nil || run.Problem() != "" {
@@ -168,6 +172,8 @@ func (r *Result) row() (table int, cells []string) {
 			cells[5], cells[6] = millis(idle.RTT.P50), millis(loaded.RTT.P50)
 		}
 		return 1, cells
+	case r.Disturbed != nil:
+		return 3, r.Disturbed.cells()
 	}
 	return 2, []string{r.Up.String(), r.Down.String(), fmt.Sprint(r.Link.Up.Delivered + r.Link.Down.Delivered), dropped}
 }

@@ -42,6 +42,7 @@ func Scenarios() []Scenario {
 		// With no queue, all of this link's drops are its 1%.
 		slightlyLossy = link{Delay: 10 * ms, Loss: 0.01}
 		firewalled    = link{Delay: 10 * ms, Rate: 20 * mbit, Queue: 50 * ms, DropsFragments: true}
+		narrow        = link{Delay: 10 * ms, Rate: 20 * mbit, Queue: 50 * ms, MTU: 1300}
 	)
 	usual := schedule{usualTime, 100 * ms}
 	return []Scenario{
@@ -64,6 +65,13 @@ func Scenarios() []Scenario {
 		{"udp-overload-upload", faster, slow, transfer{duration: usualTime, offered: 100 * mbit, untuned: true}},
 		{"udp-loss", slightlyLossy, slightlyLossy, transfer{duration: usualTime, offered: 20 * mbit, untuned: true}},
 		{"tcp-compressed", fast, slow, transfer{duration: usualTime, compressed: true, untuned: true}},
+
+		{"route-lost-client", short, short, lostRoute{transfer{duration: usualTime, offered: faultRate}}},
+		{"route-lost-server", short, short, lostRoute{transfer{duration: usualTime, offered: faultRate, download: true}}},
+		{"nat-rebinding", short, short, rebinding{transfer{duration: usualTime, offered: faultRate}}},
+		{"mtu-black-hole-upload", narrow, narrow, blackHole{transfer{duration: blackHoleTime, untuned: true}}},
+		{"mtu-black-hole-download", narrow, narrow, blackHole{transfer{duration: blackHoleTime, untuned: true, download: true}}},
+
 		// This is last because a container with a read-only /proc/sys cannot set it
 		// up. It overloads the link, so that the rate holds when the sender stalls.
 		{"udp-no-fragments", firewalled, slow, transfer{duration: usualTime, offered: 40 * mbit, untuned: true}},

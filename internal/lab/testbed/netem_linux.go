@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -91,10 +92,10 @@ func (e vethEnd) impair(link Link, peer vethEnd) error {
 	return e.netlink.QdiscAdd(bucket(netlink.QdiscAttrs{LinkIndex: index, Parent: netemHandle + 1, Handle: bottleneckHandle}, link))
 }
 
-// bucket is a token bucket with the link's rate and queue.
+// bucket is a token bucket with the link's rate, queue and MTU.
 func bucket(attrs netlink.QdiscAttrs, link Link) *netlink.Tbf {
 	const catchUp = 0.005 // seconds of a late timer that cost no capacity
-	frame, rate := float64(MTU+Netem.Overhead()), float64(link.Rate)/8
+	frame, rate := float64(cmp.Or(link.MTU, MTU)+Netem.Overhead()), float64(link.Rate)/8
 	return &netlink.Tbf{
 		QdiscAttrs: attrs,
 		Rate:       uint64(rate),
@@ -102,6 +103,7 @@ func bucket(attrs netlink.QdiscAttrs, link Link) *netlink.Tbf {
 		Buffer:     netlink.Xmittime(uint64(rate), uint32(rate*catchUp+2*frame)),
 		// The peak rate is too high to matter. Its one-frame bucket makes tbf
 		// split bundles of UDP datagrams, and so drop and count them singly.
+		// A single packet that does not fit it is dropped.
 		Peakrate: 1e12,
 		Minburst: uint32(frame),
 	}

@@ -147,6 +147,6 @@ func (r *relay) count() (Count, error) {
 	model := r.model.Counts()
 	return Count{
 		Delivered: model.Delivered, Lost: model.Lost,
-		QueueDrops: model.QueueDrops + model.ReceiverDrops + int64(device.TxDropped),
+		QueueDrops: model.QueueDrops + model.Oversize + model.ReceiverDrops + int64(device.TxDropped),
 	}, nil
 }

@@ -49,13 +49,15 @@ type Link struct {
 	Loss          float64
 	Rate          stats.Rate
 	Queue         time.Duration
+	// MTU, if set, drops larger IP packets on the way, and tells neither end.
+	MTU int
 	// DropsFragments discards IP fragments at the far end, as a firewall there
 	// would. The link's counts have them as delivered.
 	DropsFragments bool
 }
 
 func (l Link) model() netsim.Link {
-	return netsim.Link{Delay: l.Delay, Jitter: l.Jitter, Loss: l.Loss, Rate: l.Rate, Queue: l.Queue}
+	return netsim.Link{Delay: l.Delay, Jitter: l.Jitter, Loss: l.Loss, Rate: l.Rate, Queue: l.Queue, MTU: l.MTU}
 }
 
 // Validate returns an error that names the first bad field, if there is one.
@@ -69,6 +71,8 @@ func (l Link) Validate() error {
 		return fmt.Errorf("rate is %v, but must be from %v to %v", l.Rate, minRate, maxRate)
 	case l.Rate != 0 && l.Queue == 0:
 		return errors.New("a rate needs a queue")
+	case l.MTU != 0 && l.Rate == 0:
+		return errors.New("an MTU needs a rate") // on netem, the rate's bucket enforces it
 	}
 	return l.model().Validate()
 }
@@ -86,6 +90,9 @@ func (l Link) String() string {
 	}
 	if l.Rate > 0 {
 		parts = append(parts, fmt.Sprintf("%v, %v queue", l.Rate, l.Queue))
+	}
+	if l.MTU > 0 {
+		parts = append(parts, fmt.Sprintf("drops over %d bytes", l.MTU))
 	}
 	if l.DropsFragments {
 		parts = append(parts, "drops fragments")
@@ -105,7 +112,8 @@ type Config struct {
 	Seed uint64
 }
 
-// A Count is the link's own record of the packets of one direction.
+// A Count is the link's own record of the packets of one direction. Those over
+// its MTU are among QueueDrops.
 type Count struct {
 	Delivered  int64 `json:"delivered"`
 	Lost       int64 `json:"lost"`

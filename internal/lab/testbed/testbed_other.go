@@ -17,6 +17,11 @@ type Namespace struct{}
 // Enter fails.
 func (*Namespace) Enter() error { return errNotLinux }
 
+func (*Namespace) do(func() error) error { return errNotLinux }
+
+// RemoveRoute fails.
+func (*Namespace) RemoveRoute() (func() error, error) { return nil, errNotLinux }
+
 // Listening is false.
 func (*Namespace) Listening(int) bool { return false }
 
