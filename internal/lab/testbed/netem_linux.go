@@ -42,10 +42,26 @@ func joinByNetem(client, server *Namespace, config Config) (link, error) {
 	if l.server.device, err = server.raise(serverName); err != nil {
 		return nil, err
 	}
+	if err := errors.Join(l.client.awaitCarrier(), l.server.awaitCarrier()); err != nil {
+		return nil, err
+	}
 	if err := errors.Join(l.client.impair(config.Up, l.server), l.server.impair(config.Down, l.client)); err != nil {
 		return nil, netemError("setting up netem", err)
 	}
 	return l, nil
+}
+
+// awaitCarrier waits until the kernel has noticed that the peer is up. Until then
+// the device drops what it is given, and its route cannot be added again.
+func (e vethEnd) awaitCarrier() error {
+	const limit = 10 * time.Second // the kernel may put off such news for a second
+	for start := time.Now(); time.Since(start) < limit; time.Sleep(time.Millisecond) {
+		device, err := e.netlink.LinkByIndex(e.device.Attrs().Index)
+		if err != nil || device.Attrs().OperState == netlink.OperUp {
+			return err
+		}
+	}
+	return fmt.Errorf("%s has no carrier after %v", e.device.Attrs().Name, limit)
 }
 
 func netemError(doing string, err error) error {
