@@ -217,7 +217,15 @@ func (f *flowEvidence) outage() {
 	if spec := f.records[0].Spec; spec != nil && !f.result.Settings.CountsLoss() {
 		rtt = spec.RTT // a window of data may come once in each
 	}
-	if stall != nil && stall.Length >= max(minOutage+2*rtt, outageGaps*(f.flow.Elapsed-stall.Length)/time.Duration(frames)) {
+	// The finding stalled names a stall that is an end's own.
+	own := func(l measure.Line) bool {
+		sender, receiver := l.Ends()
+		if f.direction == Download {
+			sender, receiver = receiver, sender
+		}
+		return sender.Stalled+longStall >= stall.Length || receiver.Stalled+longStall >= stall.Length && receiver.Receiving != nil && !receiver.Receiving.Stamped
+	}
+	if stall != nil && !slices.ContainsFunc(f.records, own) && stall.Length >= max(minOutage+2*rtt, outageGaps*(f.flow.Elapsed-stall.Length)/time.Duration(frames)) {
 		f.add(FindingOutage, "Nothing arrived for %.1f s, from %.1f s into the test.%s", stall.Length.Seconds(), stall.Start.Seconds(), f.troubles())
 	}
 	if paused := f.flow.Sender.Paused; paused >= longStall {

@@ -88,6 +88,8 @@ func TestFindingsFollowTheirEvidence(t *testing.T) {
 		"a stopped receiver":       {func(u upload) { u.server.Stalled = 2 * time.Second }, FindingStalled, "server's process was stopped, or short of CPU, for 2s"},
 		"with the kernel's times":  {func(u upload) { u.server.Stalled, u.server.Receiving.Stamped = 2*time.Second, true }, "", ""},
 		"a stopped sender":         {func(u upload) { u.client.Stalled = time.Second }, FindingStalled, "client's"},
+		"an outage":                {func(u upload) { u.Upload.LongestStall = &stats.Stall{Length: 600 * ms} }, FindingOutage, "0.6 s"},
+		"the sender's own":         {func(u upload) { u.Upload.LongestStall, u.client.Stalled = &stats.Stall{Length: 600 * ms}, 500*ms }, FindingStalled, "client's"},
 		"a late wake-up":           {func(u upload) { u.client.Stalled = 200 * ms }, "", ""},
 		"another test as large":    {func(u upload) { u.server.OtherTraffic = 1000 }, FindingOtherTests, "50%"},
 		"another too small to see": {func(u upload) { u.server.OtherTraffic = 9 }, "", ""},

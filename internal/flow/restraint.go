@@ -10,11 +10,13 @@ import (
 
 const (
 	// A timed test on a stream keeps one write, and what its own socket holds unsent,
-	// each to one part in aheadShare of what it wrote in about the last second. All of
+	// each to one part in aheadShare of what it writes in a second. All of
 	// that has to cross the path after the time is up.
 	aheadShare = 8
 	// minWrite keeps headers to about 1% of the bytes. It takes 1.2 s at 28 kbit/s.
 	minWrite = 4 << 10
+	// firstBurst is what even the slowest line takes at once: TCP's first window, and two writes.
+	firstBurst = 24 << 10
 
 	// trickleRate is the bits per second that a whole test sends to a silent peer. It
 	// times the end of an outage to a tenth of a second, with default datagrams.
@@ -24,16 +26,22 @@ const (
 
 // A gauge follows the rate at which a line takes bytes.
 type gauge struct {
-	recent float64 // about those of the last second
-	at     time.Duration
+	// recent bytes were written in span seconds, which grows to about one.
+	recent, span float64
+	at           time.Duration
 }
 
 func (g *gauge) add(bytes int64, now time.Duration) {
-	g.recent, g.at = g.recent/(1+(now-g.at).Seconds())+float64(bytes), now
+	passed := (now - cmp.Or(g.at, now)).Seconds()
+	g.recent, g.span, g.at = g.recent/(1+passed)+float64(bytes), (g.span+passed)/(1+passed), now
 }
 
-// ahead returns how many bytes the sender may be ahead of the path.
-func (g *gauge) ahead() int { return int(min(g.recent/aheadShare, math.MaxInt32/2)) }
+// ahead returns how many bytes the sender may be ahead of the path. It at most doubles
+// with each write.
+func (g *gauge) ahead() int {
+	perSecond := max(g.recent, (g.recent-firstBurst)/max(g.span, 1.0/aheadShare))
+	return int(min(perSecond/aheadShare, math.MaxInt32/2))
+}
 
 // SetTrickle slows the Sender to a trickle, or lets it go on.
 func (s *Sender) SetTrickle(on bool) { s.trickles.Store(on) }
