@@ -1,12 +1,8 @@
 package main
 
 import (
-	"bytes"
-	"fmt"
 	"io"
-	"os"
 
-	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/report"
 )
 
@@ -32,32 +28,4 @@ func (f outputFlags) printer(w io.Writer, options report.TextOptions) report.Pri
 	}
 	options.PerStream = f.PerStream
 	return report.NewText(w, options)
-}
-
-// checkPage finds out before a long test that its page could not be saved. It
-// leaves an existing page as it is.
-func (f outputFlags) checkPage() error {
-	if f.HTML == "" {
-		return nil
-	}
-	file, err := os.OpenFile(f.HTML, os.O_WRONLY|os.O_CREATE, 0o666)
-	if err != nil {
-		return usagef("--html: %w", err)
-	}
-	return file.Close()
-}
-
-func (f outputFlags) writePage(res *speedtest.Result) error {
-	if f.HTML == "" {
-		return nil
-	}
-	var page bytes.Buffer
-	err := report.HTML(&page, res)
-	if err == nil {
-		err = os.WriteFile(f.HTML, page.Bytes(), 0o666)
-	}
-	if err != nil {
-		return fmt.Errorf("--html: %w", err)
-	}
-	return nil
 }

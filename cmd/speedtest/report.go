@@ -51,7 +51,12 @@ func (c *reportCmd) Run(con *console) error {
 		// Empty bounds are missed only by a test that failed.
 		missed = errors.Join(res.Check(speedtest.Bounds{}), missed)
 	}
-	if err := c.checkPage(); err != nil {
+	input := fileAt(c.A)
+	if c.A == "-" {
+		input = fileOf(os.Stdin)
+	}
+	html, err := openPage(c.HTML, input)
+	if err != nil {
 		return err
 	}
 
@@ -65,7 +70,7 @@ func (c *reportCmd) Run(con *console) error {
 	if err == nil {
 		err = out.Flush()
 	}
-	return errors.Join(err, c.writePage(res), missed)
+	return errors.Join(err, html.write(res), missed)
 }
 
 func readResult(path string) (res *speedtest.Result, err error) {

@@ -73,6 +73,10 @@ func (f *clientFlags) test(ctx context.Context, con *console, unix bool, dial se
 	if f.Debug {
 		cfg.Logger = con.logger(slog.LevelDebug)
 	}
+	var html page
+	if err == nil {
+		html, err = openPage(f.HTML, fileAt(f.KeyFile), fileAt(f.CA))
+	}
 	var client *speedtest.Client
 	if err == nil {
 		client, err = f.client(ctx, con, cfg, dial)
@@ -96,8 +100,8 @@ func (f *clientFlags) test(ctx context.Context, con *console, unix bool, dial se
 	if started || f.forPrograms() {
 		errs = append(errs, printer.Finish(res))
 	}
-	if client != nil {
-		errs = append(errs, f.writePage(res))
+	if started {
+		errs = append(errs, html.write(res))
 	}
 	return errors.Join(errs...)
 }
@@ -110,9 +114,6 @@ func (f *clientFlags) client(ctx context.Context, con *console, cfg speedtest.Co
 	}
 	client, err := speedtest.NewClient(cfg, dialer)
 	if err != nil {
-		return nil, err
-	}
-	if err := f.checkPage(); err != nil {
 		return nil, err
 	}
 	if !f.forPrograms() {

@@ -264,7 +264,9 @@ func TestPeersReasonStaysText(t *testing.T) {
 	t.Parallel()
 	address := startRefuser(t, "no\x1b[2J\nspeedtest: forged <script>")
 	page := filepath.Join(t.TempDir(), "page.html")
-	out := execute(t, "run", address, "--csv", "--html", page).expect(exitFailed, "forged")
+	out := execute(t, "run", address, "--csv").expect(exitFailed, "forged")
+	saved := execute(t, "run", address, "-J").stdout // a test that never began writes no page itself
+	execute(t, "report", tempFile(t, "refused.json", saved), "--html", page).expect(exitOK)
 	html, _ := os.ReadFile(page)
 	if all := out.stdout + out.stderr + string(html); strings.Contains(all, "\x1b") || strings.Contains(all, "\nspeedtest: forged") ||
 		!strings.Contains(string(html), "forged &lt;script&gt;") {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/wholefile"
 	"github.com/speedtest/speedtest/report"
 )
 
@@ -36,8 +37,8 @@ func Save(folder, name string, value any, summary string) error {
 		return err
 	}
 	return errors.Join(
-		os.WriteFile(filepath.Join(folder, name), append(data, '\n'), 0o666),
-		os.WriteFile(filepath.Join(folder, "summary.md"), []byte(summary), 0o666))
+		wholefile.Write(filepath.Join(folder, name), append(data, '\n')),
+		wholefile.Write(filepath.Join(folder, "summary.md"), []byte(summary)))
 }
 
 var markup = strings.NewReplacer(`\`, `\\`, "|", `\|`, "<", `\<`, "[", `\[`, "`", "\\`", "*", `\*`)

@@ -8,12 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"time"
 
 	"github.com/speedtest/speedtest/internal/lab/program"
 	"github.com/speedtest/speedtest/internal/meter"
 	"github.com/speedtest/speedtest/internal/unitjson"
+	"github.com/speedtest/speedtest/internal/wholefile"
 	"github.com/speedtest/speedtest/stats"
 )
 
@@ -87,7 +87,7 @@ func runClient(ctx context.Context, name string, spec program.Spec, parse func(s
 		for _, sample := range figures.Samples {
 			samples = fmt.Appendf(samples, "%.3f\n", sample.Seconds()*1e6)
 		}
-		saveErr = os.WriteFile(spec.Log+"-rtt.csv", samples, 0o666)
+		saveErr = wholefile.Write(spec.Log+"-rtt.csv", samples)
 	}
 	run := Run{Client: name, Command: spec.Args, ExitCode: code, Figures: figures}
 	if err := cmp.Or(runErr, parseErr, saveErr); err != nil {
