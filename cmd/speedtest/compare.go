@@ -65,6 +65,7 @@ func (c *compareCmd) Run(ctx context.Context, con *console) (err error) {
 	if err != nil {
 		return usagef("--output-dir: %w", err)
 	}
+	ctx = untilHangup(ctx)
 	outliveReaders()
 	con.notef("keeping the output in %s", folder)
 

@@ -75,7 +75,7 @@ func (c *pingCmd) Run(ctx context.Context, con *console) error {
 		}
 	}
 
-	ctx, abandon := context.WithCancel(ctx)
+	ctx, abandon := context.WithCancel(untilHangup(ctx))
 	defer abandon()
 	printer := c.printer(con.stdout)
 	var printing sync.Mutex

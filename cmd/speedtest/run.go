@@ -52,6 +52,7 @@ type setUp func(context.Context, speedtest.Config) (transport.Dialer, error)
 // test runs the test, prints it and applies the gates. A program gets a result
 // whatever goes wrong; a person gets one only if the test started.
 func (f *clientFlags) test(ctx context.Context, con *console, unix bool, dial setUp) error {
+	ctx = untilHangup(ctx)
 	cfg, err := f.config()
 	cfg.Latency = cfg.Latency || f.MaxP99 != 0
 	plan := speedtest.Settings{
