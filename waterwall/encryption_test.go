@@ -2,6 +2,7 @@ package waterwall
 
 import (
 	"bytes"
+	"context"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
@@ -21,8 +22,13 @@ import (
 
 var algorithms = []string{"chacha20-poly1305", "aes-gcm"}
 
+func sealerWith(t testing.TB, settings string) sealer {
+	_, derive := readSealer(settingsOf(t, settings))
+	return derive()
+}
+
 func sealerOf(t testing.TB, algorithm string) sealer {
-	return readSealer(settingsOf(t, fmt.Sprintf(`%s, "algorithm": %q`, password, algorithm)))
+	return sealerWith(t, fmt.Sprintf(`%s, "algorithm": %q`, password, algorithm))
 }
 
 // streamOver returns a sealed stream that reads r and writes w.
@@ -50,8 +56,8 @@ func TestEncryptionAliasesAndDefaults(t *testing.T) {
 		alike[password+`, "method": "`+name+`"`] = password + `, "algorithm": "aes-gcm"`
 	}
 	for a, b := range alike {
-		record := readSealer(settingsOf(t, a)).seal(nil, []byte("text"))
-		if _, _, err := readSealer(settingsOf(t, b)).open(nil, record); err != nil {
+		record := sealerWith(t, a).seal(nil, []byte("text"))
+		if _, _, err := sealerWith(t, b).open(nil, record); err != nil {
 			t.Errorf("%s against %s: %v", a, b, err)
 		}
 	}
@@ -75,7 +81,7 @@ func TestRecordingsOpen(t *testing.T) {
 				t.Fatal(err)
 			}
 			if line.Encryption != nil {
-				s = readSealer(settingsOf(t, strings.Trim(string(line.Encryption), "{}")))
+				s = sealerWith(t, strings.Trim(string(line.Encryption), "{}"))
 				continue
 			}
 			record, frame := must(hex.DecodeString(line.Hex)), make([]byte, maxPlaintext)
@@ -247,5 +253,25 @@ func BenchmarkSealedStream(b *testing.B) {
 				must(io.ReadFull(stream, frame))
 			}
 		})
+	}
+}
+
+// One such key takes a fifth of a second.
+func TestOnlyARunDerivesKeys(t *testing.T) {
+	const layers = 1000
+	nodes := `{"name": "client", "type": "SpeedTestClient", "next": "0"}`
+	for i := range layers {
+		nodes += fmt.Sprintf(`, {"name": "%d", "type": "EncryptionClient", "next": "%d", "settings": {"password": "%[1]d", "kdf-iterations": 1000000}}`, i, i+1)
+	}
+	nodes += fmt.Sprintf(`, {"name": "%d", "type": "SpeedTestServer"}`, layers)
+	began := time.Now()
+	list, err := Parse(strings.NewReader("["+nodes+"]"), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if results, err := list.Run(ctx, Options{}); !errors.Is(err, context.Canceled) || len(results) > 0 || time.Since(began) > 20*time.Second {
+		t.Errorf("after %v: %v, %v", time.Since(began), results, err)
 	}
 }

@@ -19,6 +19,7 @@ type List struct{ chains []chain }
 type entry struct {
 	name, typeName, nextName string
 	node                     Node
+	prepare                  func() // or nil
 	next                     *entry
 }
 
@@ -100,6 +101,7 @@ func readEntries(values []hujson.Value, custom Types, m *mistakes) []*entry {
 			continue
 		}
 		e.node = build(settings)
+		e.prepare = settings.prepare
 		settings.rejectUnasked(e.typeName)
 		if e.node == nil && m.err() == nil {
 			keys.Rejectf("type", "%s made no node", e.typeName)

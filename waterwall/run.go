@@ -52,6 +52,9 @@ func (l *List) Run(ctx context.Context, opts Options) (map[string]*speedtest.Res
 	r.ctx, r.cancel = context.WithCancel(ctx)
 	defer r.cancel()
 
+	if err := l.prepare(ctx); err != nil {
+		return nil, err
+	}
 	if err := r.open(l.chains); err != nil {
 		for _, door := range r.doors {
 			door.Close()
@@ -69,6 +72,22 @@ func (l *List) Run(ctx context.Context, opts Options) (map[string]*speedtest.Res
 	}
 	r.shutDown()
 	return r.results, errors.Join(append(r.errs, r.out.err)...)
+}
+
+// prepare does the nodes' slow work, so that none of it counts as a dial's time.
+func (l *List) prepare(ctx context.Context) error {
+	for _, c := range l.chains {
+		for _, e := range c {
+			if e.prepare == nil {
+				continue
+			}
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			e.prepare()
+		}
+	}
+	return nil
 }
 
 // reporters counts the nodes that print reports.

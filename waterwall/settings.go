@@ -22,6 +22,8 @@ type Settings struct {
 	values   map[string]hujson.ValueTrimmed
 	asked    map[string]bool
 	mistakes *mistakes
+	// prepare, if the type sets it, is slow work that only a run needs.
+	prepare func()
 }
 
 // newSettings indexes the object found under a key. It may be absent.
