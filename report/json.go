@@ -27,11 +27,7 @@ type jsonDocument struct{ w io.Writer }
 func (jsonDocument) Start()                                       {}
 func (jsonDocument) Interval(speedtest.Direction, stats.Interval) {}
 
-func (j jsonDocument) Finish(res *speedtest.Result) error {
-	encoder := json.NewEncoder(j.w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(res)
-}
+func (j jsonDocument) Finish(res *speedtest.Result) error { return writeResult(j.w, "", res, "  ") }
 
 // NewJSONLines returns a [Printer] that writes one JSON object a line, as things
 // happen. The key "event" is "start", "interval" or "result", and the other keys
@@ -49,8 +45,7 @@ func (j *jsonLines) Interval(direction speedtest.Direction, i stats.Interval) {
 }
 
 func (j *jsonLines) Finish(res *speedtest.Result) error {
-	j.write(fmt.Sprintf(`"event":%q`, resultEvent), res)
-	return j.out.err
+	return cmp.Or(j.out.err, writeResult(&j.out, fmt.Sprintf(`"event":%q,`, resultEvent), res, ""))
 }
 
 // write puts members in front of an object's own. Embedding the object in a
