@@ -1,13 +1,10 @@
 package report
 
 import (
-	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
@@ -22,22 +19,20 @@ const maxSaved = 512 << 20
 
 // Read decodes the one result that [NewJSON] or [NewJSONLines] wrote, from up
 // to 512 MiB of UTF-8, or of UTF-16 with a byte-order mark. It ignores keys that
-// it does not know, and refuses a newer [speedtest.Schema].
+// it does not know, and refuses a newer [speedtest.Schema] or a result from which
+// a figure has been removed.
 func Read(r io.Reader) (*speedtest.Result, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxSaved+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(text) > maxSaved {
+	limited := &io.LimitedReader{R: transform.NewReader(r, unicode.BOMOverride(transform.Nop)), N: maxSaved + 1}
+	res, err := readValues(json.NewDecoder(limited))
+	if limited.N == 0 {
 		return nil, fmt.Errorf("it is larger than %d MiB", maxSaved>>20)
 	}
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	for {
-		var value struct {
-			speedtest.Result
-			Event   string `json:"event"`
-			Success *bool  `json:"success"`
-		}
+	return res, err
+}
+
+func readValues(decoder *json.Decoder) (*speedtest.Result, error) {
+	var value savedValue
+	for value.result == nil {
 		from := decoder.InputOffset()
 		err := decoder.Decode(&value)
 		switch syntax, broken := errors.AsType[*json.SyntaxError](err); {
@@ -49,33 +44,51 @@ func Read(r io.Reader) (*speedtest.Result, error) {
 			return nil, errors.New("it is empty")
 		case errors.Is(err, io.EOF):
 			return nil, errors.New("its JSON lines end before the result: the test did not finish")
-		case value.Event != "" && value.Event != resultEvent:
-			continue
 		case err != nil:
-			// Decoding stopped short, perhaps of a schema that explains why.
-			var head struct{ Schema float64 }
-			_ = json.Unmarshal(text[from:decoder.InputOffset()], &head)
-			return nil, cmp.Or(checkSchema(int(head.Schema)), describeDecodeError(err))
-		}
-		if err := checkSchema(value.Schema); err != nil {
 			return nil, err
 		}
-		if value.Success == nil {
-			return nil, errors.New(`it is not a speedtest result: it has no "success"`)
-		}
-		// The mode decides which figures are shown, so a wrong one would hide loss.
-		if mode := value.Settings.Mode; mode != "" && mode != speedtest.TCP && mode != speedtest.UDP {
-			return nil, fmt.Errorf(`its key "settings.mode" holds %q, not %q or %q`, mode, speedtest.TCP, speedtest.UDP)
-		}
-		if len(bytes.TrimSpace(text[decoder.InputOffset():])) > 0 {
-			return nil, errors.New("more follows its first result: save each test in a file of its own")
-		}
-		value.Result.Success = *value.Success
-		if value.Protocol == "" {
-			migrate(&value.Result)
-		}
-		return &value.Result, nil
 	}
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+		return nil, errors.New("more follows its first result: save each test in a file of its own")
+	}
+	return value.result, nil
+}
+
+// A savedValue is one JSON value of a file. Its result is nil for any other event.
+type savedValue struct{ result *speedtest.Result }
+
+func (v *savedValue) UnmarshalJSON(text []byte) error {
+	var head struct {
+		Event   string
+		Schema  float64
+		Success *skipped
+	}
+	_ = json.Unmarshal(text, &head) // a bad value is found below
+	if head.Event != "" && head.Event != resultEvent {
+		return nil
+	}
+	if err := checkSchema(int(head.Schema)); err != nil {
+		return err
+	}
+	if err := checkShape(text); err != nil {
+		return err
+	}
+	res := new(speedtest.Result)
+	if err := json.Unmarshal(text, res); err != nil {
+		return describeDecodeError(err)
+	}
+	if head.Success == nil {
+		return errors.New(`it is not a speedtest result: it has no "success"`)
+	}
+	// The mode decides which figures are shown, so a wrong one would hide loss.
+	if mode := res.Settings.Mode; mode != "" && mode != speedtest.TCP && mode != speedtest.UDP {
+		return fmt.Errorf(`its key "settings.mode" holds %q, not %q or %q`, mode, speedtest.TCP, speedtest.UDP)
+	}
+	if res.Protocol == "" {
+		migrate(res)
+	}
+	v.result = res
+	return checkOptional(res)
 }
 
 // migrate fills in what a result of release 0.1.0, which names no protocol, leaves unsaid.
@@ -103,10 +116,14 @@ func checkSchema(schema int) error {
 // describeDecodeError speaks of the file's keys, not of Go's types.
 func describeDecodeError(err error) error {
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return fmt.Errorf("its key %q cannot hold a JSON %s", strings.TrimPrefix(wrong.Field, "Result."), wrong.Value)
+		return wrongType(wrong.Field, wrong)
 	}
 	if wrong, ok := errors.AsType[*time.ParseError](err); ok {
 		return fmt.Errorf("its time %q is not in the form 2006-01-02T15:04:05+07:00", wrong.Value)
 	}
 	return fmt.Errorf("it holds a bad value: %w", err)
+}
+
+func wrongType(path string, wrong *json.UnmarshalTypeError) error {
+	return fmt.Errorf("its key %q cannot hold a JSON %s", path, wrong.Value)
 }

@@ -1,0 +1,167 @@
+package report
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/speedtest/speedtest"
+)
+
+// checkShape refuses a result that lacks a key which is always saved, since decoding
+// would make it zero. That also keeps each entry of a list near its size in memory.
+//
+// So a key that is added to the schema must be omitempty or omitzero. The text must be
+// valid JSON.
+func checkShape(text []byte) error {
+	keys := keysOf(reflect.TypeFor[speedtest.Result]())
+	for i := range keys {
+		keys[i].required = false // Read knows which of these matter
+	}
+	w := shapeWalker{Decoder: json.NewDecoder(bytes.NewReader(text))}
+	w.UseNumber()
+	_, err := w.value(&key{keys: keys})
+	return err
+}
+
+// A key describes a member of an object. If it holds an object or a list of them, keys
+// describes those.
+type key struct {
+	name     string
+	required bool
+	count    bool // it holds an int64
+	keys     []key
+}
+
+func keysOf(t reflect.Type) (keys []key) {
+	for t.Kind() == reflect.Pointer || t.Kind() == reflect.Slice {
+		t = t.Elem()
+	}
+	if t.Kind() != reflect.Struct || t == reflect.TypeFor[time.Time]() {
+		return nil
+	}
+	for field := range t.Fields() {
+		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
+		keys = append(keys, key{name, options == "", field.Type == reflect.TypeFor[int64](), keysOf(field.Type)})
+	}
+	return keys
+}
+
+// skipped takes any value, and keeps nothing.
+type skipped struct{}
+
+func (*skipped) UnmarshalJSON([]byte) error { return nil }
+
+type shapeWalker struct {
+	*json.Decoder
+	path []string
+	// streams counts over all lists of that name. Theirs are the only entries that can
+	// be short in a file and large in memory.
+	streams int
+}
+
+// value reads what a key holds, and reports whether that was other than null.
+func (w *shapeWalker) value(k *key) (present bool, err error) {
+	if k.count {
+		var count *int64
+		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](w.Decode(&count)); ok {
+			return false, wrongType(w.here(), wrong)
+		}
+		return count != nil, nil
+	}
+	if k.keys == nil {
+		var value *skipped
+		err = w.Decode(&value)
+		return value != nil, err
+	}
+	token, err := w.Token()
+	switch token {
+	case json.Delim('{'):
+		err = w.object(k.keys)
+	case json.Delim('['):
+		err = w.list(k)
+	}
+	return token != nil, err
+}
+
+func (w *shapeWalker) object(keys []key) error {
+	found := make([]bool, len(keys))
+	for w.More() {
+		token, err := w.Token()
+		name, _ := token.(string)
+		i := slices.IndexFunc(keys, func(k key) bool { return strings.EqualFold(k.name, name) }) // as the decoder matches
+		switch {
+		case err != nil:
+		case i < 0:
+			_, err = w.value(new(key))
+		default:
+			w.path = append(w.path, "."+keys[i].name)
+			found[i], err = w.value(&keys[i])
+			w.path = w.path[:len(w.path)-1]
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for i, k := range keys {
+		if k.required && !found[i] {
+			return missingKey(w.here() + "." + k.name)
+		}
+	}
+	_, err := w.Token()
+	return err
+}
+
+func (w *shapeWalker) list(k *key) error {
+	for i := 0; w.More(); i++ {
+		if k.name == "streams" {
+			if w.streams++; w.streams > speedtest.MaxStreams {
+				return fmt.Errorf(`its key "streams" lists more than the %d that a test can have`, speedtest.MaxStreams)
+			}
+		}
+		w.path = append(w.path, "["+strconv.Itoa(i)+"]")
+		if token, _ := w.Token(); token != json.Delim('{') {
+			return fmt.Errorf("its entry %q is not an object", w.here())
+		}
+		if err := w.object(k.keys); err != nil {
+			return err
+		}
+		w.path = w.path[:len(w.path)-1]
+	}
+	_, err := w.Token()
+	return err
+}
+
+func (w *shapeWalker) here() string { return strings.TrimPrefix(strings.Join(w.path, ""), ".") }
+
+// checkOptional refuses a result that lacks a key which its other keys imply, where
+// that would show as a zero or let a gate pass.
+func checkOptional(res *speedtest.Result) error {
+	for direction, flow := range res.Flows {
+		switch {
+		case flow.Timing != "" && flow.Rate == 0:
+			return missingKey(string(direction) + ".bits_per_second")
+		case flow.Receiver.Packets > 0 && res.Settings.Mode == "":
+			return missingKey("settings.mode")
+		}
+	}
+	latency, both := orZero(res.Latency), res.Settings.Direction == speedtest.Bidirectional
+	loaded := orZero(latency.Loaded)
+	switch {
+	case both && res.Upload == nil && res.Download != nil:
+		return missingKey("upload")
+	case both && res.Upload != nil && res.Download == nil:
+		return missingKey("download")
+	case loaded.Lost > 0 && loaded.Received > 0 && len(latency.Intervals) == 0: // they show outages
+		return missingKey("latency.intervals")
+	}
+	return nil
+}
+
+func missingKey(path string) error { return fmt.Errorf("its key %q is missing or null", path) }
