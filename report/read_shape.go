@@ -37,6 +37,7 @@ type key struct {
 	required bool
 	count    bool // it holds an int64
 	keys     []key
+	entries  int // so far, in all the lists that it has held
 }
 
 func keysOf(t reflect.Type) (keys []key) {
@@ -48,22 +49,25 @@ func keysOf(t reflect.Type) (keys []key) {
 	}
 	for field := range t.Fields() {
 		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
-		keys = append(keys, key{name, options == "", field.Type == reflect.TypeFor[int64](), keysOf(field.Type)})
+		keys = append(keys, key{name: name, required: options == "", count: field.Type == reflect.TypeFor[int64](), keys: keysOf(field.Type)})
 	}
 	return keys
 }
 
-// skipped takes any value, and keeps nothing.
-type skipped struct{}
+// maxValue bounds a text or a list of numbers. The longest has a count for each stream.
+const maxValue = 32 * speedtest.MaxStreams
 
-func (*skipped) UnmarshalJSON([]byte) error { return nil }
+// A skipped takes any value, and keeps only its length.
+type skipped struct{ length int }
+
+func (s *skipped) UnmarshalJSON(text []byte) error {
+	s.length = len(text)
+	return nil
+}
 
 type shapeWalker struct {
 	*json.Decoder
 	path []string
-	// streams counts over all lists of that name. Theirs are the only entries that can
-	// be short in a file and large in memory.
-	streams int
 }
 
 // value reads what a key holds, and reports whether that was other than null.
@@ -77,7 +81,9 @@ func (w *shapeWalker) value(k *key) (present bool, err error) {
 	}
 	if k.keys == nil {
 		var value *skipped
-		err = w.Decode(&value)
+		if err = w.Decode(&value); orZero(value).length > maxValue {
+			err = fmt.Errorf("its key %q holds more than a test can save", w.here())
+		}
 		return value != nil, err
 	}
 	token, err := w.Token()
@@ -99,7 +105,7 @@ func (w *shapeWalker) object(keys []key) error {
 		switch {
 		case err != nil:
 		case i < 0:
-			_, err = w.value(new(key))
+			err = w.Decode(new(skipped))
 		default:
 			w.path = append(w.path, "."+keys[i].name)
 			found[i], err = w.value(&keys[i])
@@ -120,10 +126,8 @@ func (w *shapeWalker) object(keys []key) error {
 
 func (w *shapeWalker) list(k *key) error {
 	for i := 0; w.More(); i++ {
-		if k.name == "streams" {
-			if w.streams++; w.streams > speedtest.MaxStreams {
-				return fmt.Errorf(`its key "streams" lists more than the %d that a test can have`, speedtest.MaxStreams)
-			}
+		if k.entries++; k.entries > speedtest.MaxStreams && k.name != "intervals" {
+			return fmt.Errorf("its key %q lists more than the %d that a test can have", w.here(), speedtest.MaxStreams)
 		}
 		w.path = append(w.path, "["+strconv.Itoa(i)+"]")
 		if token, _ := w.Token(); token != json.Delim('{') {

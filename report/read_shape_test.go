@@ -71,6 +71,7 @@ func TestListsOfEmptyEntriesAreRefusedInLittleMemory(t *testing.T) {
 		{`"streams":[{"id":0,"download":{"intervals":[@]}}]`, `0`, `"streams[0].download.intervals[0]"`},
 		{`"event":"result","latency":{"intervals":[@]}`, `{}`, `"latency.intervals[0].start_s"`},
 		{`"latency":{"idle":{"rtt_histogram":[@]}}`, `{}`, `"latency.idle.rtt_histogram[0].from_us"`},
+		{`"upload":{"intervals":[{"stream_bytes":[@]}]}`, `0,0,0,0,0,0,0,0,0,0,0`, `"upload.intervals[0].stream_bytes" holds more`},
 		{`"event":"interval","streams":[@]`, `{}`, "did not finish"},
 	} {
 		saved := `{"schema":1,"success":true,` + strings.Replace(c.list, "@", strings.Repeat(c.entry+",", entries)+c.entry, 1) + "}"
