@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http/httptrace"
 
 	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/stats"
@@ -41,7 +42,9 @@ func TLS(d Dialer, config *tls.Config) Dialer {
 			return nil, errTLSOverDatagrams
 		}
 		c := tlsLine{tls.Client(lineconn.Of(line), config)}
-		if err := c.handshake(ctx); err != nil {
+		if err := c.handshake(ctx); errors.As(err, new(tls.RecordHeaderError)) {
+			return nil, fmt.Errorf("the server does not speak TLS: %w", err)
+		} else if err != nil {
 			return nil, fmt.Errorf("TLS handshake: %w", err)
 		}
 		return c, nil
@@ -67,9 +70,13 @@ type tlsLine struct{ *tls.Conn }
 
 // handshake closes the line if it fails. HandshakeContext would not do, as it
 // relies on Close alone to free a Read.
-func (l tlsLine) handshake(ctx context.Context) error {
+func (l tlsLine) handshake(ctx context.Context) (err error) {
+	if trace := httptrace.ContextClientTrace(ctx); trace != nil && trace.TLSHandshakeStart != nil && trace.TLSHandshakeDone != nil {
+		trace.TLSHandshakeStart()
+		defer func() { trace.TLSHandshakeDone(l.ConnectionState(), err) }()
+	}
 	stop := context.AfterFunc(ctx, func() { _ = lineconn.Abort(l) })
-	err := l.Handshake()
+	err = l.Handshake()
 	if !stop() {
 		return ctx.Err()
 	}
