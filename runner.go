@@ -122,9 +122,14 @@ type clientLine struct {
 // waits for Start. An error is also in its record.
 func (r *runner) open(ctx context.Context, l *clientLine, env engine.Env, ask func(*line.Line) (measure.Spec, error)) error {
 	limit := min(r.config.ConnectTimeout, cmp.Or(r.config.Timeout, maxTime))
-	opening, cancel := context.WithTimeoutCause(ctx, limit, measure.TimedOut.Errorf("timed out: no reply from %s in %v", r.whom(), limit))
+	silence := measure.TimedOut.Errorf("timed out: no reply from %s in %v", r.whom(), limit)
+	opening, cancel := context.WithTimeoutCause(ctx, limit, silence)
 	defer cancel()
+	opening, stuck := line.WatchStages(opening)
 	if err := r.reach(opening, l, ask); err != nil {
+		if stage := stuck(); stage != nil && errors.Is(err, silence) {
+			err = measure.TimedOut.Errorf("timed out after %v dialling %s: %w", limit, r.whom(), stage)
+		}
 		l.record.Err = publicError(err)
 		env.Inbound.Finish(measure.Mark{})
 		env.Outbound.Finish(measure.Mark{})

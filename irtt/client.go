@@ -93,6 +93,7 @@ func open(ctx context.Context, config Config, dialer transport.Dialer, kind flag
 	}
 	opening, cancel := context.WithTimeout(ctx, cmp.Or(config.ConnectTimeout, defaultConnectTimeout))
 	defer cancel()
+	opening, stuck := line.WatchStages(opening)
 	c, err := line.Reach(opening, dialer, new(line.Route), func(ctx context.Context, addr netip.AddrPort) (*client, error) {
 		c := &client{Config: config, dialer: dialer}
 		err := c.ask(ctx, addr, kind)
@@ -101,6 +102,9 @@ func open(ctx context.Context, config Config, dialer transport.Dialer, kind flag
 		}
 		return c, err
 	}, (*client).close)
+	if stage := stuck(); stage != nil && errors.Is(err, context.DeadlineExceeded) {
+		err = fmt.Errorf("%w: %w", err, stage)
+	}
 	if err != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
