@@ -111,7 +111,7 @@ func (d *dialer) Dial(ctx context.Context) (transport.Line, error) {
 		ctx, cancel = context.WithTimeout(ctx, defaultWait)
 		defer cancel()
 	}
-	s := d.join()
+	s := d.join(ctx)
 	line, err := d.open(ctx, s)
 	if err != nil {
 		d.leave(s)
@@ -143,12 +143,12 @@ func (d *dialer) open(ctx context.Context, s *session) (transport.Line, error) {
 	return line, err
 }
 
-func (d *dialer) join() *session {
+func (d *dialer) join(ctx context.Context) *session {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s := d.shared
 	if s == nil || s.broken() {
-		ctx, end := context.WithCancel(context.Background())
+		ctx, end := context.WithCancel(context.WithoutCancel(ctx))
 		s = &session{end: end, ready: make(chan struct{}), gone: make(chan struct{})}
 		go d.run(ctx, s)
 	}
