@@ -276,7 +276,7 @@ func (f *flowEvidence) size() {
 		if leg.Received != nil {
 			lower(leg.Received.MaxDatagram)
 		}
-		refused = refused || errors.As(f.records[i].Err, new(*line.SizeError)) && leg.Sent != nil
+		refused = refused || errors.As(f.records[i].Err, new(*line.SizeError)) && leg.Sent != nil && f.result.Settings.CountsLoss()
 	}
 	switch {
 	case size > limit && f.flow.Receiver.Bytes > 0: // so packets of that size were seen to pass

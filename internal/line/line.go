@@ -139,6 +139,9 @@ func (l *Line) Write(b []byte, size int) error {
 	}
 	l.NoteWriting(len(b))
 	if err := l.send(b, size); err != nil {
+		if l.MaxDatagram == 0 && sock.IsTooLarge(err) {
+			return &SizeError{len(b), fmt.Errorf("%w; declare a line of datagrams at both ends, with transport.Datagrams and transport.DatagramListener", err)}
+		}
 		return l.writeFailed(err, size)
 	}
 	l.largestSent, l.lostLast, l.failingSince = max(l.largestSent, size), false, time.Time{}

@@ -114,7 +114,7 @@ func (m *Machine) agreeTo(r *request) {
 	switch {
 	case r.refusal != nil || m.maxDatagram == 0:
 	case !r.spec.Lossy:
-		r.refusal = measure.Refused.Errorf("TCP mode cannot run over a datagram line")
+		r.refusal = measure.Refused.Errorf("TCP mode cannot run over a datagram line: if the client's line carries datagrams too, declare that with transport.Datagrams")
 	case frame.HeaderSize+r.spec.PayloadSize > m.maxDatagram:
 		r.refusal = measure.Refused.Errorf("a payload of %d bytes and its header exceed the server's datagram limit of %d", r.spec.PayloadSize, m.maxDatagram)
 	}
