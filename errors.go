@@ -46,7 +46,8 @@ func (e *PeerError) Error() string {
 	case measure.Refused:
 		return "refused by the peer: " + e.Reason
 	case measure.Busy:
-		return "the server is busy: " + e.Reason
+		// An Admit hook that wraps ErrBusy sends its words too.
+		return strings.TrimSuffix("the server is busy: "+strings.TrimPrefix(strings.TrimPrefix(e.Reason, ErrBusy.Error()), ": "), ": ")
 	case measure.Stopped:
 		return "stopped by the peer: " + e.Reason
 	}
