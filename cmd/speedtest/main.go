@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
-	"slices"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -87,27 +86,10 @@ func dispatch(ctx context.Context, con *console, args []string) error {
 	)
 	command, err := parser.Parse(args)
 	if err != nil {
-		return usageError{errors.Join(err, errors.New(usageHint(args, err)))}
+		return usageError{explainUsage(args, err)}
 	}
 	con.flags = command.Flags()
 	return command.Run(con)
-}
-
-// usageHint says what to try after a command line that did not parse.
-func usageHint(args []string, err error) string {
-	help := "speedtest"
-	if parse, ok := errors.AsType[*kong.ParseError](err); ok && parse.Context != nil && parse.Context.Selected() != nil {
-		help = parse.Context.Selected().FullPath()
-	}
-	switch {
-	case slices.Contains(args, "-c") || slices.Contains(args, "--client"):
-		return `iperf3's "-c HOST" is "speedtest run HOST" here, against "speedtest serve"`
-	case slices.Contains(args, "-s") || slices.Contains(args, "--server"):
-		return `iperf3's "-s" is "speedtest serve" here`
-	case slices.Contains(args, "-p") || slices.Contains(args, "--port"):
-		return `a port is part of the address: "speedtest run HOST:PORT", "speedtest serve --listen :PORT"`
-	}
-	return `see "` + help + ` --help"`
 }
 
 // version is the module's version, as the Go tool stamped it.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,7 @@ import (
 
 type pingCmd struct {
 	Targets []string `arg:"" name:"address" sep:"none" help:"The servers, each [LABEL=]HOST[:PORT]. The default port is 9000, or 2112 with --irtt."`
+	portFlag
 
 	Interval time.Duration `short:"i" default:"1" placeholder:"TIME" field:"Interval" group:"Probes" help:"Time between probes (default 1)."`
 	Time     time.Duration `short:"t" aliases:"duration" xor:"end" placeholder:"TIME" field:"Duration" group:"Probes" help:"Send for this long (default: until interrupted)."`
@@ -147,6 +149,9 @@ func (c *pingCmd) prepare(ctx context.Context, text string) (run pingRun) {
 	if label, address, ok := strings.Cut(text, "="); ok && !strings.HasPrefix(text, unixPrefix) {
 		run.target = report.PingTarget{Address: address, Label: label}
 	}
+	if run.target.Address, run.err = c.withPort(run.target.Address); run.err != nil {
+		return run
+	}
 	address := run.target.Address
 	switch isUnix := strings.HasPrefix(address, unixPrefix); {
 	case c.IRTT && isUnix:
@@ -192,10 +197,14 @@ func (c *pingCmd) printer(w io.Writer) report.PingPrinter {
 // one for every target; a person gets none for a lone target that never started.
 func (c *pingCmd) finish(printer report.PingPrinter, runs []pingRun) error {
 	var failures []error
+	var remedy error
 	for _, run := range runs {
 		res := report.PingResult{PingTarget: run.target, Success: run.err == nil, Latency: run.summary}
 		if run.err != nil {
 			res.Error, failures = run.err.Error(), append(failures, run.err)
+		}
+		if run.summary.Sent == 0 {
+			remedy = cmp.Or(remedy, c.remedy(run))
 		}
 		if exitCode(run.err) == exitUsage {
 			return run.err
@@ -208,7 +217,16 @@ func (c *pingCmd) finish(printer report.PingPrinter, runs []pingRun) error {
 	}
 	err := errors.Join(failures...)
 	if err != nil && len(runs) > 1 {
-		return errors.Join(fmt.Errorf("%d of %d targets failed", len(failures), len(runs)), remedy(err), irttRemedy(err))
+		return errors.Join(fmt.Errorf("%d of %d targets failed", len(failures), len(runs)), remedy)
 	}
-	return errors.Join(err, remedy(err), irttRemedy(err))
+	return errors.Join(err, remedy)
+}
+
+// remedy names what may mend a run that never started, or is nil.
+func (c *pingCmd) remedy(run pingRun) error {
+	if errors.As(run.err, new(*irtt.RestrictedError)) {
+		return errors.New("--loose accepts a server's changes")
+	}
+	// What is said of UDP concerns the flags of our own server.
+	return c.dialFlags.remedy(run.err, !c.TCP && !c.IRTT && !strings.HasPrefix(run.target.Address, unixPrefix))
 }

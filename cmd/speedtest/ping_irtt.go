@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/hex"
-	"errors"
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/irtt"
@@ -44,14 +43,6 @@ func (f irttClientFlags) pingIRTT(ctx context.Context, con *console, cfg speedte
 		con.notef("%v would run the test", target)
 	}
 	return stats.Latency{}, err
-}
-
-// irttRemedy names the flag that may mend a failure, or is nil.
-func irttRemedy(err error) error {
-	if errors.As(err, new(*irtt.RestrictedError)) {
-		return errors.New("--loose accepts a server's changes")
-	}
-	return nil
 }
 
 // irttKey reads a key as irtt's --hmac does: as text, or as hex after "0x".

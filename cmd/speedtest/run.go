@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -16,6 +15,7 @@ import (
 
 type runCmd struct {
 	Address string `arg:"" help:"The server: HOST, HOST:PORT or unix:PATH. The default port is 9000."`
+	portFlag
 	clientFlags
 }
 
@@ -33,7 +33,11 @@ Examples:
 
 func (c *runCmd) Run(ctx context.Context, con *console) error {
 	return c.test(ctx, con, strings.HasPrefix(c.Address, unixPrefix), func(ctx context.Context, _ speedtest.Config) (transport.Dialer, error) {
-		return c.dialer(ctx, c.Address, c.UDP)
+		address, err := c.withPort(c.Address)
+		if err != nil {
+			return nil, err
+		}
+		return c.dialer(ctx, address, c.UDP)
 	})
 }
 
@@ -94,7 +98,10 @@ func (f *clientFlags) test(ctx context.Context, con *console, unix bool, dial se
 		res.Error = explain(err, con.flags)
 	}
 
-	errs := []error{err, remedy(err)}
+	errs := []error{err}
+	if !started {
+		errs = append(errs, f.remedy(err, f.UDP && !unix))
+	}
 	if exitCode(err) != exitUsage {
 		errs = append(errs, f.judge(res))
 	}
@@ -121,12 +128,4 @@ func (f *clientFlags) client(ctx context.Context, con *console, cfg speedtest.Co
 		fmt.Fprintln(con.stdout, "Testing", report.Printable(fmt.Sprint(dialer)))
 	}
 	return client, nil
-}
-
-// remedy names the flags that may mend a failure, or is nil.
-func remedy(err error) error {
-	if errors.As(err, new(*tls.CertificateVerificationError)) {
-		return errors.New("to trust this server, give --pin with the fingerprint that it printed, or --ca; --sni sets the name to expect")
-	}
-	return nil
 }

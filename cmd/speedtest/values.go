@@ -124,7 +124,10 @@ func (d *dscp) UnmarshalText(text []byte) error {
 	code, named := names[strings.ToUpper(string(text))]
 	if !named {
 		var err error
-		if code, err = strconv.ParseInt(string(text), 0, 32); err != nil || code < 0 || code > 63 {
+		switch code, err = strconv.ParseInt(string(text), 0, 32); {
+		case err == nil && code > 63 && code <= 255:
+			return fmt.Errorf("%q is over 63; if it is a TOS byte, its code point is %d", text, code>>2)
+		case err != nil || code < 0 || code > 63:
 			return fmt.Errorf("%q is neither a number from 0 to 63 nor a name such as EF, AF41 or CS1", text)
 		}
 	}

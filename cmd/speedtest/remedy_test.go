@@ -1,0 +1,54 @@
+package main
+
+import (
+	"net"
+	"strings"
+	"testing"
+)
+
+func TestAFailureToConnectNamesTheRemedy(t *testing.T) {
+	t.Parallel()
+	_, plain := startServer(t)
+	_, secure := startServer(t, "--tls")
+	deaf, err := net.ListenPacket("udp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer deaf.Close()
+	const brief = "--connect-timeout 100ms "
+	for line, says := range map[string]string{
+		"run --tls " + plain: "does not speak TLS.*\n.*leave out --tls",
+		"run " + secure:      "give --tls here too",
+		"run -u " + secure:   "nothing takes UDP.*--tls",
+		"ping " + secure:     "nothing takes UDP.*--tls",
+		"run -u " + brief + deaf.LocalAddr().String():     "blocking UDP",
+		"run --tls --connect-timeout .4 " + silentPort(t): "TLS handshake did not finish.*MTU black hole",
+	} {
+		execute(t, words(line)...).expect(exitFailed, says)
+	}
+}
+
+func TestThePortFlag(t *testing.T) {
+	t.Parallel()
+	_, address := startServer(t)
+	host, port, _ := strings.Cut(address, ":")
+	execute(t, "run", host, "-p", port, "-n1").expect(exitOK)
+	execute(t, "run", address, "--port", port, "-n1").expect(exitOK)
+	execute(t, "ping", "-p", port, "near="+host, "-c1", "-i10ms").expect(exitOK, `near \(`+address)
+	execute(t, "run", address, "-p1").expect(exitUsage, "--port: .* another port")
+	execute(t, "ping", "unix:"+t.TempDir(), "-p1").expect(exitUsage, "--port: a Unix socket")
+}
+
+func TestIperf3FlagsAreExplained(t *testing.T) {
+	t.Parallel()
+	for line, says := range map[string]string{
+		"selftest -f m":                   "unknown flag -f\n.*-J and --csv",
+		"selftest -RM1400":                "unknown flag -M\n.*not supported",
+		"selftest --tos=0xb8":             "unknown flag --tos\n.*--dscp 46",
+		"selftest -Z":                     "unknown flag -Z\n.*selftest --help",
+		"-t 5 -c 127.0.0.1":               "speedtest run HOST",
+		"ping 127.0.0.1 --dscp 0xb8 -c 1": "code point is 46\n.*ping --help",
+	} {
+		execute(t, words(line)...).expect(exitUsage, says)
+	}
+}
