@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/hmac"
 	"crypto/md5"
+	"encoding/binary"
 	"errors"
 	"hash"
 
@@ -96,4 +97,19 @@ func (f *framer) parse(packet []byte) (flags, []byte, error) {
 		return 0, nil, errUnauthenticated
 	}
 	return kind &^ flagHMAC, packet[f.headerSize():], nil
+}
+
+// peekToken returns the token of a request that has not been checked, or 0 if it has none.
+func peekToken(packet []byte) uint64 {
+	if len(packet) < macOffset || flags(packet[flagsOffset])&flagOpen != 0 {
+		return 0
+	}
+	at := macOffset
+	if flags(packet[flagsOffset])&flagHMAC != 0 {
+		at += md5.Size
+	}
+	if len(packet) < at+tokenSize {
+		return 0
+	}
+	return binary.LittleEndian.Uint64(packet[at:])
 }

@@ -1,6 +1,7 @@
 package irtt
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -32,7 +33,7 @@ const (
 // Set the fields before the first call to ServePacket. A request over a limit is
 // trimmed to it, as the protocol has it, and the client chooses whether to go on.
 type Server struct {
-	// Key, if set, is required of every packet.
+	// Key, if set, is required of every packet. [Server.SetKey] replaces it.
 	Key []byte
 
 	// MaxClients bounds the sessions that have echoed, 1,024 by default.
@@ -57,6 +58,7 @@ type Server struct {
 	SingleTimestamp, NoTimestamps, NoDSCP, NoFillPatterns bool
 
 	mu       sync.Mutex
+	key      *[]byte   // from SetKey, or nil for Key
 	origin   time.Time // of the monotonic stamps
 	sockets  map[*net.PacketConn]struct{}
 	sessions sessionTable
@@ -150,6 +152,14 @@ func (s *Server) track(conn *net.PacketConn) bool {
 	s.sockets[conn] = struct{}{}
 	s.serving.Add(1)
 	return true
+}
+
+// SetKey replaces [Server.Key] for the sessions that open from now on; others keep
+// theirs. It may be called at any time. An empty key admits everyone.
+func (s *Server) SetKey(key []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.key = new(bytes.Clone(key))
 }
 
 // Stats returns the counts so far.

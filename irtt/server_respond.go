@@ -29,6 +29,7 @@ const (
 type responder struct {
 	*Server
 	framer     *framer
+	framerKey  *[]byte // nil for Key
 	maxRequest int
 	canMark    bool
 	buffer     []byte
@@ -41,6 +42,7 @@ func (s *Server) newResponder() *responder {
 // respond returns the reply to a datagram, or nil, and the TOS to send it with.
 // The reply is valid until the next call.
 func (r *responder) respond(packet []byte, from peer, arrived time.Time) (reply []byte, tos byte) {
+	r.chooseKey(packet)
 	kind, body, err := r.framer.parse(packet)
 
 	r.mu.Lock()
@@ -75,6 +77,19 @@ func (r *responder) respond(packet []byte, from peer, arrived time.Time) (reply 
 	return r.framer.seal(reply), tos
 }
 
+// chooseKey gives the framer the key of the session that a packet names, or else the server's.
+func (r *responder) chooseKey(packet []byte) {
+	r.mu.Lock()
+	key := r.key
+	if s := r.sessions.byToken[peekToken(packet)]; s != nil {
+		key = s.key
+	}
+	r.mu.Unlock()
+	if key != r.framerKey {
+		r.framer, r.framerKey = newFramer(*cmp.Or(key, &r.Key)), key
+	}
+}
+
 // open answers an open. The Close flag in the request means that no session is
 // wanted, and in the reply that none was made.
 func (r *responder) open(kind flags, body []byte, size int, from peer, now time.Time) []byte {
@@ -98,7 +113,7 @@ func (r *responder) open(kind flags, body []byte, size int, from peer, now time.
 		r.counters.Refused++
 	case kind&flagClose == 0:
 		header := r.framer.headerSize()
-		s := &session{peer: from, layout: newLayout(granted, header), tos: byte(granted.tos), filler: filler}
+		s := &session{peer: from, key: r.framerKey, layout: newLayout(granted, header), tos: byte(granted.tos), filler: filler}
 		r.sessions.add(s, now)
 		r.counters.Opened++
 		binary.LittleEndian.PutUint64(reply[header:], s.token)

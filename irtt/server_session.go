@@ -21,6 +21,7 @@ const (
 type session struct {
 	token  uint64
 	peer   peer
+	key    *[]byte // the server's at its open
 	layout layout
 	tos    byte
 	filler filler

@@ -53,6 +53,38 @@ func (c *caller) echoes() bool {
 
 func (c *caller) close() { c.send(binary.LittleEndian.AppendUint64([]byte(magic+"\x04"), c.token)) }
 
+func TestSetKeySparesOpenSessions(t *testing.T) {
+	for _, first := range []string{"", "old"} {
+		server := &Server{Key: []byte(first)}
+		c := newCaller(newResponder(server), "192.0.2.1:1")
+		ask := func(key string, kind flags, body []byte) ([]byte, bool) {
+			f := newFramer([]byte(key))
+			_, reply, err := f.parse(c.send(f.seal(append(f.begin(nil, kind), body...))))
+			return slices.Clone(reply), err == nil
+		}
+		open := func(key string) (request []byte) {
+			reply, ok := ask(key, flagOpen, new(Config).params().append(nil))
+			if !ok {
+				return nil
+			}
+			return append(reply[:tokenSize], make([]byte, 100)...)
+		}
+		echoes := func(key string, request []byte) bool {
+			_, ok := ask(key, 0, request)
+			return ok
+		}
+		before := open(first)
+		server.SetKey([]byte("new"))
+		after := open("new")
+		if !echoes(first, before) || !echoes("new", after) {
+			t.Errorf("from %q: a session is not answered", first)
+		}
+		if open(first) != nil || echoes(first, after) || echoes("new", before) {
+			t.Errorf("from %q: the wrong key is answered", first)
+		}
+	}
+}
+
 func TestCountAndWindow(t *testing.T) {
 	c := newCaller(newResponder(new(Server)), "192.0.2.1:1")
 	c.open(Config{})
