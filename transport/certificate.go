@@ -18,6 +18,7 @@ import (
 // SelfSigned makes a server certificate with a new P-256 key. A client trusts
 // it by pinning its [Fingerprint], or by taking its Leaf as a root, in which
 // case it is valid for a year for the given host names and IP addresses.
+// One with no hosts can only be pinned, and never expires.
 func SelfSigned(hosts ...string) (tls.Certificate, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
@@ -30,6 +31,9 @@ func SelfSigned(hosts ...string) (tls.Certificate, error) {
 		NotAfter:    now.AddDate(1, 0, 0),
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}
+	if len(hosts) == 0 {
+		template.NotAfter = time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC) // RFC 5280, 4.1.2.5
 	}
 	for _, host := range hosts {
 		if ip := net.ParseIP(host); ip != nil {
