@@ -90,6 +90,11 @@ func (l *List) prepare(ctx context.Context) error {
 	return nil
 }
 
+// Listens reports whether the list has a listener, and so serves other programs.
+func (l *List) Listens() bool {
+	return slices.ContainsFunc(l.chains, func(c chain) bool { return c.head().node.role() != roleClient })
+}
+
 // reporters counts the nodes that print reports.
 func (l *List) reporters() int {
 	found := map[*entry]bool{}
