@@ -26,6 +26,8 @@ const (
 	// setUpTime is what a test that had to wait must have left beyond its length,
 	// to connect and to drain. With less, its target would be blamed for the wait.
 	setUpTime = time.Second
+	// writeTime is how long after its timeout a scraper has to take the reply.
+	writeTime = 10 * time.Second
 	// spareTime is what a request without a timeout gets beyond its test's length.
 	spareTime = 2 * time.Minute
 )
@@ -127,6 +129,8 @@ func (p *Prober) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
+	// A test may outlast the server's WriteTimeout.
+	_ = http.NewResponseController(w).SetWriteDeadline(began.Add(timeout + writeTime))
 	ctx, cancel := context.WithTimeout(r.Context(), timeout)
 	defer cancel()
 	res, err := p.probe(ctx, module, target)

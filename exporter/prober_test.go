@@ -67,6 +67,18 @@ func (b *bench) scrape(query, timeout string) (status int, body string) {
 
 var fourSeconds = speedtest.Config{Duration: 4 * time.Second, Rate: 80 * speedtest.KbitPerSecond, PayloadSize: 1000}
 
+func TestAProbeOutlastsTheServersWriteTimeout(t *testing.T) {
+	web := httptest.NewUnstartedServer(newBench(t, speedtest.Config{Duration: 200 * time.Millisecond, Rate: fourSeconds.Rate}, "edge"))
+	web.Config.WriteTimeout = 100 * time.Millisecond
+	web.Start()
+	defer web.Close()
+	reply, err := web.Client().Get(web.URL + "?target=edge")
+	if err != nil {
+		t.Fatal(err)
+	}
+	reply.Body.Close()
+}
+
 func TestOnlyAllowedTargetsAreDialled(t *testing.T) {
 	b := newBench(t, speedtest.Config{Bytes: 1}, "Edge.example", "other.example:9100", "192.0.2.0/25", "2001:db8::/64:9100")
 	for target, want := range map[string]string{
