@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"log/slog"
@@ -41,9 +42,35 @@ func (c *chainCmd) Run(ctx context.Context, con *console) error {
 		return nil
 	}
 	options := waterwall.Options{Output: con.stdout, Logger: con.logger(slog.LevelWarn), Limits: c.limits(), Trusted: prefixes(c.Trust)}
+	if list.Listens() {
+		service := con.service()
+		service.onHangup(service.cannotReload)
+		defer service.deliver(ctx) // the list's own clients may end the run
+		options.Output, options.Logger = newChainOutput(service), service.log
+	}
 	_, err = list.Run(ctx, options)
 	if errors.As(err, new(*waterwall.Error)) {
 		return usageError{err}
 	}
 	return err
+}
+
+// A chainOutput bounds what a list that listens prints. Its JSON summaries have a
+// gate of their own, so that intervals cannot crowd them out.
+type chainOutput struct {
+	out             *spool
+	text, summaries func() bool
+}
+
+func newChainOutput(s *service) chainOutput {
+	return chainOutput{s.stdout, s.gate(s.stdout, progressQuota), s.gate(s.stdout, progressQuota)}
+}
+
+func (o chainOutput) Write(lines []byte) (int, error) {
+	for line := range bytes.Lines(lines) {
+		if isSummary := line[0] == '{'; isSummary && o.summaries() || !isSummary && o.text() {
+			_, _ = o.out.Write(line) // a spool does not fail
+		}
+	}
+	return len(lines), nil
 }

@@ -21,6 +21,7 @@ import (
 type console struct {
 	stdout, stderr io.Writer
 	flags          []*kong.Flag // of the subcommand
+	flush          func()       // if set, writes what stdout and stderr have queued
 }
 
 // notef prints one line on stderr, made printable.

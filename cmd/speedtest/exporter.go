@@ -3,9 +3,9 @@ package main
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/alecthomas/kong"
 
@@ -31,10 +31,20 @@ Examples:
 	    --module 'voice=-u -b 1M -l 200 --dscp EF -t 5'`
 }
 
+const (
+	// maxExporterConns lets the scrapes of many targets wait their turn.
+	maxExporterConns = 128
+	// exporterGrace is how long a cancelled test has to tell its server.
+	exporterGrace = 3 * time.Second
+)
+
 func (c *exporterCmd) Run(interrupt context.Context, con *console) error {
 	ctx, stop := context.WithCancelCause(interrupt)
 	defer stop(nil)
-	options := exporter.Options{Allow: c.Allow, Modules: map[string]exporter.Module{}, Logger: con.logger(slog.LevelWarn)}
+	service := con.service()
+	service.onHangup(service.cannotReload)
+	log := newLogger(service.stderr, service.gate(service.stderr, failureQuota))
+	options := exporter.Options{Allow: c.Allow, Modules: map[string]exporter.Module{}, Logger: log}
 	for _, definition := range c.Module {
 		name, flags, ok := strings.Cut(definition, "=")
 		if _, taken := options.Modules[name]; !ok || name == "" || taken {
@@ -53,8 +63,8 @@ func (c *exporterCmd) Run(interrupt context.Context, con *console) error {
 
 	mux := http.NewServeMux()
 	mux.Handle("GET /probe", prober)
-	mux.Handle("GET /metrics", metricsHandler(prober))
-	web, address, err := serveHTTP(ctx, c.Listen, mux, stop)
+	mux.Handle("GET /metrics", metricsHandler(prober, service.collector()))
+	web, address, err := serveHTTP(ctx, c.Listen, maxExporterConns, mux, stop)
 	if err != nil {
 		return usagef("--listen: %w", err)
 	}
@@ -64,8 +74,10 @@ func (c *exporterCmd) Run(interrupt context.Context, con *console) error {
 	if <-ctx.Done(); interrupt.Err() == nil {
 		return context.Cause(ctx)
 	}
-	// The interrupt has cancelled any test; this lets it tell its server.
-	return web.Shutdown(context.WithoutCancel(ctx))
+	grace, cancel := context.WithTimeout(context.Background(), exporterGrace)
+	defer cancel()
+	_ = web.Shutdown(grace) // Close ends what is left
+	return nil
 }
 
 // parseModule reads the flags of run that describe a test and its transport.

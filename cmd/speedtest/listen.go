@@ -4,6 +4,9 @@ import (
 	"context"
 	"crypto/tls"
 	"net"
+	"strconv"
+	"strings"
+	"sync/atomic"
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/internal/hostport"
@@ -14,21 +17,41 @@ import (
 
 // listenFlags say how a server listens. One that encrypts serves nothing in the clear.
 type listenFlags struct {
-	TLS     bool   `group:"Encryption" help:"Serve TLS, and nothing unencrypted."`
-	QUIC    bool   `group:"Encryption" help:"Serve QUIC, and nothing unencrypted."`
-	Cert    string `and:"cert" placeholder:"FILE" group:"Encryption" help:"PEM certificate chain. Without one, a certificate is made and its fingerprint printed."`
-	CertKey string `and:"cert" placeholder:"FILE" group:"Encryption" help:"PEM private key of --cert."`
+	TLS  bool `group:"Encryption" help:"Serve TLS, and nothing unencrypted."`
+	QUIC bool `group:"Encryption" help:"Serve QUIC, and nothing unencrypted."`
 
-	socketFlags `group:"Socket"`
+	certificateFlags `group:"Encryption"`
+	socketFlags      `group:"Socket"`
 }
 
 // An endpoint is one address on which a server listens.
 type endpoint struct {
 	address     string // with the real port
 	protocols   string
-	fingerprint string // of the certificate, if there is one
+	fingerprint string // of the first certificate, if there is one
+	certificate atomic.Pointer[tls.Certificate]
 	listeners   []net.Listener
 	packets     net.PacketConn // plain UDP, if it is served
+}
+
+// withHost puts host before an address that is only a port.
+func withHost(host, address string) string {
+	if address != "" && strings.Trim(address, "0123456789") == "" {
+		return net.JoinHostPort(host, address)
+	}
+	return address
+}
+
+// withPort joins --listen and --port.
+func withPort(address string, port *uint16) (string, error) {
+	address = withHost("", address)
+	if port == nil {
+		return address, nil
+	}
+	if _, _, err := net.SplitHostPort(address); err == nil || strings.HasPrefix(address, unixPrefix) {
+		return "", usagef("with --port, --listen must be a host alone, not %q", address)
+	}
+	return hostport.WithPort(address, strconv.Itoa(int(*port))), nil
 }
 
 // listen opens HOST:PORT, HOST or unix:PATH.
@@ -37,11 +60,11 @@ func (f listenFlags) listen(ctx context.Context, address string) (*endpoint, err
 	if err != nil {
 		return nil, err
 	}
-	config, err := f.tlsConfig()
+	e := new(endpoint)
+	config, err := f.tlsConfig(e)
 	if err != nil {
 		return nil, err
 	}
-	e := new(endpoint)
 	var stream net.Listener
 	var packets *net.UDPConn
 	switch ip := hostport.WithPort(address, hostport.DefaultPort); {
@@ -76,7 +99,6 @@ func (f listenFlags) listen(ctx context.Context, address string) (*endpoint, err
 		}
 		return e, nil
 	}
-	e.fingerprint = transport.Fingerprint(config.Certificates[0])
 	if f.TLS {
 		e.protocols = "TLS"
 		e.listeners = append(e.listeners, transport.TLSListener(stream, config))
@@ -95,8 +117,9 @@ func (f listenFlags) listen(ctx context.Context, address string) (*endpoint, err
 	return e, nil
 }
 
-// tlsConfig is nil for a server that does not encrypt.
-func (f listenFlags) tlsConfig() (*tls.Config, error) {
+// tlsConfig gives e its first certificate, and serves whichever e has at the time.
+// It is nil for a server that does not encrypt.
+func (f listenFlags) tlsConfig(e *endpoint) (*tls.Config, error) {
 	if !f.TLS && !f.QUIC {
 		if f.Cert != "" {
 			return nil, usagef("--cert needs --tls or --quic")
@@ -104,25 +127,12 @@ func (f listenFlags) tlsConfig() (*tls.Config, error) {
 		return nil, nil
 	}
 	cert, err := f.certificate()
-	return &tls.Config{Certificates: []tls.Certificate{cert}}, err
-}
-
-func (f listenFlags) certificate() (cert tls.Certificate, err error) {
-	if f.Cert == "" {
-		return transport.SelfSigned()
-	}
-	chain, err := readSmallFile("--cert", f.Cert)
 	if err != nil {
-		return cert, err
+		return nil, err
 	}
-	key, err := readSmallFile("--cert-key", f.CertKey)
-	if err != nil {
-		return cert, err
-	}
-	if cert, err = tls.X509KeyPair(chain, key); err != nil {
-		return cert, usagef("--cert and --cert-key: %w", err)
-	}
-	return cert, nil
+	e.fingerprint = transport.Fingerprint(cert)
+	e.certificate.Store(&cert)
+	return &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return e.certificate.Load(), nil }}, nil
 }
 
 // serve serves in the background, and calls stop with the error that ends each

@@ -53,6 +53,9 @@ func main() {
 	con := &console{stdout: os.Stdout, stderr: os.Stderr}
 	err := dispatch(untilInterrupt(), con, os.Args[1:])
 	con.printError(err)
+	if con.flush != nil {
+		con.flush()
+	}
 	os.Exit(exitCode(err))
 }
 

@@ -2,8 +2,10 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -62,7 +64,7 @@ func command(t *testing.T, args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*patience)
 	t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, binary, args...)
-	cmd.Env = append(os.Environ(), keyVariable+"=", "GORACE=atexit_sleep_ms=0 halt_on_error=1")
+	cmd.Env = append(os.Environ(), keyVariable+"=", "STATE_DIRECTORY=", "GORACE=atexit_sleep_ms=0 halt_on_error=1")
 	return cmd
 }
 
@@ -89,7 +91,7 @@ type process struct {
 func launch(t *testing.T, cmd *exec.Cmd) *process {
 	t.Helper()
 	p := &process{t: t, cmd: cmd, done: make(chan struct{})}
-	cmd.Stdout, cmd.Stderr = &p.stdout, &p.stderr
+	cmd.Stdout, cmd.Stderr = cmp.Or[io.Writer](cmd.Stdout, &p.stdout), cmp.Or[io.Writer](cmd.Stderr, &p.stderr)
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
@@ -131,10 +133,15 @@ func (p *process) await(pattern string) string {
 // interrupt does what Ctrl-C does.
 func (p *process) interrupt() {
 	p.t.Helper()
+	p.signal(os.Interrupt)
+}
+
+func (p *process) signal(signal os.Signal) {
+	p.t.Helper()
 	if runtime.GOOS == "windows" {
-		p.t.Skip("Windows cannot send an interrupt to one process")
+		p.t.Skip("Windows cannot send a signal to one process")
 	}
-	if err := p.cmd.Process.Signal(os.Interrupt); err != nil {
+	if err := p.cmd.Process.Signal(signal); err != nil {
 		p.t.Fatal(err)
 	}
 }

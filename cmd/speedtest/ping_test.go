@@ -135,7 +135,7 @@ func TestPingKeys(t *testing.T) {
 	execute(t, "ping", "-c", "1", "--key-file", key, "--irtt", irtt).expect(exitOK)
 	execute(t, "ping", "-c", "1", "--key-file", tempFile(t, "hex", "0x736573616d65"), "--irtt", irtt).expect(exitOK)
 	server.interrupt()
-	server.wait().expect(exitOK, `irtt: 2 sessions, 0 refused, 2 probes answered`)
+	server.wait().expect(exitOK, `"irtt totals" sessions=2 refused=0 answered=2 `)
 }
 
 func TestServeAnswersTheIRTTProgram(t *testing.T) {

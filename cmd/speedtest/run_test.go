@@ -121,7 +121,7 @@ func TestSocketOptions(t *testing.T) {
 	}
 	server, address := startServer(t)
 	execute(t, "run", address, "-n", "1", "--source", "127.0.0.2").expect(exitOK)
-	server.await(` 127\.0\.0\.2:\d+ stream 0: upload`)
+	server.await(`client=127\.0\.0\.2:\d+ .*result="upload`)
 	execute(t, "run", address, "-6").expect(exitFailed, "no suitable address")
 	execute(t, "run", address, "-C", "nonesuch").expect(exitUsage, "--congestion: .*nonesuch")
 	execute(t, "run", address, "--interface", "nonesuch").expect(exitUsage, "nonesuch")

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +14,8 @@ import (
 )
 
 type serveCmd struct {
-	Listen  string    `default:":9000" placeholder:"ADDR" help:"HOST:PORT, :PORT, HOST or unix:PATH (default :9000). Port 0 picks a free one."`
+	Listen  string    `placeholder:"ADDR" help:"HOST:PORT, PORT, HOST or unix:PATH (default :9000). Port 0 picks a free one."`
+	Port    *uint16   `short:"p" placeholder:"PORT" help:"The port, if --listen has none (default 9000)."`
 	Metrics string    `placeholder:"ADDR" help:"Serve Prometheus metrics at http://ADDR/metrics."`
 	Trust   []network `placeholder:"CIDR" field:"Trusted" help:"Networks to which a plain client's UDP download may go."`
 	keyFlags
@@ -66,7 +68,7 @@ func (f limitFlags) limits() speedtest.Limits {
 }
 
 func (*serveCmd) Help() string {
-	return `A request over a limit is refused with the reason. The first interrupt lets running tests finish, and the second ends them.
+	return `A request over a limit is refused with the reason. The first interrupt lets running tests finish, and the second ends them. SIGHUP rereads the key and the certificate.
 
 Examples:
 
@@ -76,18 +78,24 @@ Examples:
 	speedtest serve --max-time 60 --max-rate 1G --metrics 127.0.0.1:9001`
 }
 
-// errServed stops a one-off server whose test succeeded.
-var errServed = errors.New("the one test was served")
+// maxMetricsConns leaves the descriptors to the tests.
+const maxMetricsConns = 32
 
 func (c *serveCmd) Run(interrupt context.Context, con *console) error {
 	ctx, stop := context.WithCancelCause(interrupt)
 	defer stop(nil)
-	server, err := c.server(con, stop)
+	address, err := withPort(c.Listen, c.Port)
+	if err != nil {
+		return err
+	}
+	c.StateDir = cmp.Or(c.StateDir, stateDirectory())
+	service := con.service()
+	server, err := c.server(service, stop)
 	if err != nil {
 		return err
 	}
 	defer server.Close()
-	end, err := c.listen(ctx, c.Listen)
+	end, err := c.listen(ctx, address)
 	if err != nil {
 		return err
 	}
@@ -99,19 +107,21 @@ func (c *serveCmd) Run(interrupt context.Context, con *console) error {
 	}
 	if c.Metrics != "" {
 		mux := http.NewServeMux()
-		mux.Handle("GET /metrics", metricsHandler(exporter.ServerCollector(server)))
-		web, address, err := serveHTTP(context.WithoutCancel(ctx), c.Metrics, mux, stop)
+		mux.Handle("GET /metrics", metricsHandler(exporter.ServerCollector(server), service.collector()))
+		web, address, err := serveHTTP(context.WithoutCancel(ctx), c.Metrics, maxMetricsConns, mux, stop)
 		if err != nil {
 			return usagef("--metrics: %w", err)
 		}
 		defer web.Close()
 		fmt.Fprintf(announce, "Metrics at http://%s/metrics\n", address)
 	}
-	endIRTT, err := c.serveIRTT(ctx, announce, c.socket(), server.Key, stop)
+	irttServer, err := c.serveIRTT(ctx, announce, c.socket(), server.Key, stop)
 	if err != nil {
 		return err
 	}
-	defer endIRTT()
+	if irttServer != nil {
+		defer closeIRTT(irttServer, service.log)
+	}
 	if end.fingerprint != "" {
 		fmt.Fprintf(announce, "Fingerprint %s\n", end.fingerprint)
 	}
@@ -122,42 +132,50 @@ func (c *serveCmd) Run(interrupt context.Context, con *console) error {
 	// This comes last, so that a script can wait for it.
 	fmt.Fprintf(announce, "Listening on %s (%s, %s)\n", end.address, end.protocols, access)
 	end.serve(server, stop)
+	files := &reloader{flags: c, log: service.log, server: server, irtt: irttServer, end: end, key: server.Key}
+	service.onHangup(files.reload)
 
 	<-ctx.Done()
-	c.shutDown(con, server, interrupt.Err() != nil)
-	if err := context.Cause(ctx); interrupt.Err() == nil && !errors.Is(err, errServed) {
-		return err
+	c.shutDown(service.log, server, interrupt.Err() != nil)
+	if err = context.Cause(ctx); interrupt.Err() != nil || errors.Is(err, errServed) {
+		err = nil
 	}
-	return nil
+	if c.OneOff {
+		service.deliver(interrupt)
+	}
+	return err
 }
 
 // server makes the server that the flags describe. A one-off server calls stop
 // when its test is over.
-func (c *serveCmd) server(con *console, stop func(error)) (*speedtest.Server, error) {
+func (c *serveCmd) server(service *service, stop func(error)) (*speedtest.Server, error) {
 	key, err := c.key()
 	if err != nil {
 		return nil, err
 	}
-	log := &serverLog{con: con, json: c.JSON, quiet: c.Quiet}
-	server := &speedtest.Server{
-		Limits: c.limits(), Trusted: prefixes(c.Trust), Key: key, NoFastPaths: c.NoFastPaths,
-		OnResult: log.result, Logger: con.logger(slog.LevelWarn),
-	}
+	server := &speedtest.Server{Limits: c.limits(), Trusted: prefixes(c.Trust), Key: key, NoFastPaths: c.NoFastPaths, Logger: service.log}
+	log, once := newServerLog(service), newOneOff()
 	if c.Interval > 0 {
 		server.Interval, server.OnInterval = c.Interval, log.interval
 	}
 	if c.OneOff {
-		once := new(oneOff)
 		server.Admit = once.admit
-		server.OnResult = func(req *speedtest.Request, res *speedtest.Result) {
-			once.lineEnded(req)
-			log.result(req, res)
+	}
+	server.OnResult = func(req *speedtest.Request, res *speedtest.Result) {
+		keep := c.OneOff && once.lineEnded(req)
+		if c.JSON {
+			log.json(res, keep)
+		} else if !c.Quiet {
+			log.summary(req, res, keep)
 		}
+	}
+	if text := !c.JSON && !c.Quiet; text || c.OneOff {
 		server.OnTest = func(res *speedtest.Result) {
-			if res.Success {
-				stop(errServed)
-			} else {
-				stop(fmt.Errorf("the test failed: %s", res.Error))
+			if text {
+				log.test(res, c.OneOff)
+			}
+			if c.OneOff {
+				stop(outcomeOf(res))
 			}
 		}
 	}
@@ -165,13 +183,13 @@ func (c *serveCmd) server(con *console, stop func(error)) (*speedtest.Server, er
 }
 
 // shutDown waits for running tests, for up to the grace period.
-func (c *serveCmd) shutDown(con *console, server *speedtest.Server, interrupted bool) {
+func (c *serveCmd) shutDown(log *slog.Logger, server *speedtest.Server, interrupted bool) {
 	if lines := server.Stats().ActiveLines; interrupted && lines > 0 {
-		con.notef("waiting up to %v for running tests (lines: %d); interrupt again to end them", c.Grace, lines)
+		log.Info(fmt.Sprintf("waiting up to %v for running tests; interrupt again to end them", c.Grace), "lines", lines)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), c.Grace)
 	defer cancel()
 	if err := server.Shutdown(ctx); err != nil && server.Stats().ActiveLines > 0 {
-		con.notef("ending the tests that are still running")
+		log.Warn("ending the tests that are still running")
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"time"
 
 	"github.com/speedtest/speedtest/internal/hostport"
@@ -21,15 +22,15 @@ type irttServerFlags struct {
 }
 
 // serveIRTT serves in the background, if the flags ask for it, and calls stop
-// with the error that ends the socket. The caller must call end.
-func (f irttServerFlags) serveIRTT(ctx context.Context, announce io.Writer, socket transport.Socket, key []byte, stop func(error)) (end func(), err error) {
+// with the error that ends the socket. Otherwise the server is nil.
+func (f irttServerFlags) serveIRTT(ctx context.Context, announce io.Writer, socket transport.Socket, key []byte, stop func(error)) (server *irtt.Server, err error) {
 	if f == (irttServerFlags{}) {
-		return func() {}, nil
+		return nil, nil
 	}
 	if f.IRTT == "" {
 		return nil, usagef("the --irtt-* limits need --irtt")
 	}
-	server := &irtt.Server{
+	server = &irtt.Server{
 		MinInterval: f.IRTTMinInterval, MaxLength: f.IRTTMaxLength.int(), MaxDuration: f.IRTTMaxDuration, MaxClients: f.IRTTMaxClients,
 	}
 	if server.Key, err = irttKey(key); err != nil {
@@ -39,18 +40,20 @@ func (f irttServerFlags) serveIRTT(ctx context.Context, announce io.Writer, sock
 		return nil, err
 	}
 	socket.Delay = false // it is TCP's alone
-	conn, err := socket.ListenUDP(ctx, hostport.WithPort(f.IRTT, irtt.DefaultPort))
+	conn, err := socket.ListenUDP(ctx, hostport.WithPort(withHost("", f.IRTT), irtt.DefaultPort))
 	if err != nil {
 		return nil, usagef("--irtt: %w", err)
 	}
 	go func() { stop(server.ServePacket(transport.Exclusive(conn))) }()
 	fmt.Fprintf(announce, "Answering irtt on %s\n", conn.LocalAddr())
-	return func() {
-		server.Close()
-		if c := server.Stats(); c != (irtt.ServerStats{}) {
-			fmt.Fprintf(announce, "irtt: %d sessions, %d refused, %d probes answered; "+
-				"dropped %d malformed, %d unauthenticated, %d stray, %d of the wrong size, %d over the rate\n",
-				c.Opened, c.Refused, c.Echoed, c.Malformed, c.Unauthenticated, c.Stray, c.WrongSize, c.RateLimited)
-		}
-	}, nil
+	return server, nil
+}
+
+// closeIRTT closes the server, and logs its counts if it has any.
+func closeIRTT(server *irtt.Server, log *slog.Logger) {
+	server.Close()
+	if c := server.Stats(); c != (irtt.ServerStats{}) {
+		log.Info("irtt totals", "sessions", c.Opened, "refused", c.Refused, "answered", c.Echoed, "malformed", c.Malformed,
+			"unauthenticated", c.Unauthenticated, "stray", c.Stray, "wrong_size", c.WrongSize, "over_rate", c.RateLimited)
+	}
 }

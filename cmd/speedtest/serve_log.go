@@ -3,62 +3,69 @@ package main
 import (
 	"encoding/json"
 	"fmt"
-	"sync"
-	"time"
+	"io"
+	"log/slog"
 
 	"github.com/speedtest/speedtest"
-	"github.com/speedtest/speedtest/internal/throttle"
 	"github.com/speedtest/speedtest/report"
 	"github.com/speedtest/speedtest/stats"
 	"github.com/speedtest/speedtest/waterwall"
 )
 
-// A serverLog prints what a server's concurrent callbacks are given.
+// A serverLog prints on stdout what a server's concurrent callbacks are given.
+// Each gate is asked before a line is formatted.
 type serverLog struct {
-	con         *console
-	json, quiet bool
+	out io.Writer
+	log *slog.Logger
 
-	mu       sync.Mutex
-	failures throttle.Failures
+	tests, summaries, progress, results, failures func() bool
 }
 
-func (l *serverLog) result(req *speedtest.Request, res *speedtest.Result) {
-	if l.quiet || !res.Success && !l.json { // the server's Logger tells people of failures
+func newServerLog(s *service) *serverLog {
+	return &serverLog{
+		out: s.stdout, log: newLogger(s.stdout, func() bool { return true }),
+		tests: s.gate(s.stdout, testQuota), summaries: s.gate(s.stdout, testQuota), progress: s.gate(s.stdout, progressQuota),
+		results:  s.stdout.admit, // scripts count on a line for each
+		failures: s.gate(s.stdout, failureQuota),
+	}
+}
+
+// json prints a line's result. One that must be kept is never dropped.
+func (l *serverLog) json(res *speedtest.Result, keep bool) {
+	if keep || res.Success && l.results() || !res.Success && l.failures() {
+		_ = report.NewJSONLines(l.out).Finish(res) // a spool does not fail
+	}
+}
+
+// summary prints WaterWall's JSON summary of a line, if its client asked for that.
+func (l *serverLog) summary(req *speedtest.Request, res *speedtest.Result, keep bool) {
+	if req.WantsSummary && res.Success && (keep || l.summaries()) {
+		_ = json.NewEncoder(l.out).Encode(waterwall.SummarizeServer(req, res))
+	}
+}
+
+func (l *serverLog) test(res *speedtest.Result, keep bool) {
+	if !keep && !l.tests() {
 		return
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !res.Success && !l.failures.Allow(func(note string) { l.con.notef("%s", note) }) {
-		return
+	message, attrs := "test served", []any{"client", res.Peer}
+	if !res.Success {
+		message = "test failed"
+	} else if res.Upload == nil && res.Download == nil {
+		message = "ping served"
 	}
-	// A server goes on serving if its log cannot be written.
-	if l.json {
-		_ = report.NewJSONLines(l.con.stdout).Finish(res)
-		return
+	if res.Upload != nil || res.Download != nil {
+		attrs = append(attrs, "mode", res.Settings.Mode, "streams", res.Settings.Streams)
 	}
-	if answer := report.Line(res); answer != "" {
-		l.print(req, answer)
-	} else {
-		l.print(req, "done")
+	if figures := report.Line(res); figures != "" {
+		attrs = append(attrs, "result", figures)
 	}
-	if req.WantsSummary {
-		_ = json.NewEncoder(l.con.stdout).Encode(waterwall.SummarizeServer(req, res))
-	}
+	l.log.Info(message, attrs...)
 }
 
 func (l *serverLog) interval(req *speedtest.Request, direction speedtest.Direction, i stats.Interval) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.print(req, fmt.Sprintf("%.3f-%.3f s %s %v", i.Start.Seconds(), i.End.Seconds(), direction, i.Rate))
-}
-
-func (l *serverLog) print(req *speedtest.Request, text string) {
-	client, line := "client", fmt.Sprint("stream ", req.Stream)
-	if req.Addr != nil && req.Addr.String() != "" {
-		client = report.Printable(req.Addr.String())
+	if l.progress() {
+		l.log.Info("progress", "client", req.Peer, "stream", req.Stream,
+			"seconds", fmt.Sprintf("%.3f-%.3f", i.Start.Seconds(), i.End.Seconds()), fmt.Sprint(direction), i.Rate.String())
 	}
-	if req.Probe {
-		line = "probes"
-	}
-	fmt.Fprintf(l.con.stdout, "%s %s %s: %s\n", time.Now().Format(time.DateTime), client, line, text)
 }

@@ -25,9 +25,9 @@ func TestServeTCPAndUDPOnOnePort(t *testing.T) {
 	server, address := startServer(t, "-i", "50ms")
 	execute(t, words("run -b 1M -t 0.2 --server-summary", address)...).expect(exitOK)
 	execute(t, words("run -u -R -n 1000", address)...).expect(exitOK)
-	server.await(`stream 0: download .*\n`)
+	server.await(`msg="test served" client=\S+ mode=udp streams=1 result="download .*\n`)
 	server.interrupt()
-	server.wait().expect(exitOK, `TCP and UDP, open to all`, `stream 0: 0\.000-0\.050 s upload`, `stream 0: upload \S+ \S+ \(.* received in`,
+	server.wait().expect(exitOK, `TCP and UDP, open to all`, `stream=0 seconds=0\.000-0\.050 upload=`, `mode=tcp streams=1 result="upload \S+ \S+ \(.* received in`,
 		`\n\{"stream":0,.*"received_bytes":[1-9]`)
 }
 
@@ -180,7 +180,7 @@ func TestOneOffRefusesASecondTestAndReportsFailure(t *testing.T) {
 	t.Parallel()
 	server, address := startServer(t, "--one-off")
 	first := startLongTest(t, address, "1000")
-	execute(t, "run", address, "-n1").expect(exitFailed, "busy.*one test")
+	execute(t, "run", address, "-n1").expect(exitFailed, "the server is busy: it serves one test")
 	first.interrupt()
 	server.wait().expect(exitFailed, "speedtest: the test failed")
 }
