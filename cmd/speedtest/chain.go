@@ -47,6 +47,9 @@ func (c *chainCmd) Run(ctx context.Context, con *console) error {
 		service.onHangup(service.cannotReload)
 		defer service.deliver(ctx) // the list's own clients may end the run
 		options.Output, options.Logger = newChainOutput(service), service.log
+		tendMemory(c.memory(), nil)
+	} else {
+		ctx = untilHangup(ctx)
 	}
 	_, err = list.Run(ctx, options)
 	if errors.As(err, new(*waterwall.Error)) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"net"
-	"strconv"
 	"strings"
 	"sync/atomic"
 
@@ -40,18 +39,6 @@ func withHost(host, address string) string {
 		return net.JoinHostPort(host, address)
 	}
 	return address
-}
-
-// withPort joins --listen and --port.
-func withPort(address string, port *uint16) (string, error) {
-	address = withHost("", address)
-	if port == nil {
-		return address, nil
-	}
-	if _, _, err := net.SplitHostPort(address); err == nil || strings.HasPrefix(address, unixPrefix) {
-		return "", usagef("with --port, --listen must be a host alone, not %q", address)
-	}
-	return hostport.WithPort(address, strconv.Itoa(int(*port))), nil
 }
 
 // listen opens HOST:PORT, HOST or unix:PATH.

@@ -15,7 +15,7 @@ func TestListenAndPortMakeOneAddress(t *testing.T) {
 		{"5201", nil, ":5201"}, {"host", nil, "host"}, {"", port, ":5201"}, {"::1", port, "[::1]:5201"},
 		{"host:1", port, ""}, {"1", port, ""}, {"unix:a:b", port, ""},
 	} {
-		if got, err := withPort(c.listen, c.port); got != c.want || (err != nil) != (c.want == "") {
+		if got, err := (portFlag{c.port}).withPort(withHost("", c.listen)); got != c.want || (err != nil) != (c.want == "") {
 			t.Errorf("%q: got %q, %v", c.listen, got, err)
 		}
 	}

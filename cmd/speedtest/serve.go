@@ -14,8 +14,8 @@ import (
 )
 
 type serveCmd struct {
-	Listen  string    `placeholder:"ADDR" help:"HOST:PORT, PORT, HOST or unix:PATH (default :9000). Port 0 picks a free one."`
-	Port    *uint16   `short:"p" placeholder:"PORT" help:"The port, if --listen has none (default 9000)."`
+	Listen string `placeholder:"ADDR" help:"HOST:PORT, PORT, HOST or unix:PATH (default :9000). Port 0 picks a free one."`
+	portFlag
 	Metrics string    `placeholder:"ADDR" help:"Serve Prometheus metrics at http://ADDR/metrics."`
 	Trust   []network `placeholder:"CIDR" field:"Trusted" help:"Networks to which a plain client's UDP download may go."`
 	keyFlags
@@ -39,7 +39,9 @@ type limitFlags struct {
 	MaxTests           *int            `placeholder:"N" field:"MaxTests" help:"Tests at once; with 1, other clients are told that it is busy (default none)."`
 	MaxLines           *int            `placeholder:"N" field:"MaxLines" help:"Lines at once; each stream is one (default 4096)."`
 	MaxLinesPerAddress *int            `placeholder:"N" field:"MaxLinesPerAddress" help:"Lines at once from one address (default 1024)."`
-	MaxSocketBuffers   *byteSize       `placeholder:"SIZE" field:"MaxSocketBuffers" help:"Total of the socket buffers that clients ask for (default 256M)."`
+	MaxMemory          *byteSize       `placeholder:"SIZE" field:"MaxMemory" help:"Total of the memory that lines cannot do without (default 320M)."`
+	MaxSocketBuffers   *byteSize       `placeholder:"SIZE" field:"MaxSocketBuffers" help:"Total of the socket buffers beyond that (default 128M)."`
+	MaxReports         *int            `placeholder:"N" field:"MaxReports" help:"Interval reports and probes a second (default 16000)."`
 	MaxRate            *speedtest.Rate `placeholder:"RATE" field:"MaxRate" help:"Highest rate of a direction, over all streams (default none)."`
 	MaxBytes           *byteSize       `placeholder:"SIZE" field:"MaxBytes" help:"Most payload in a direction of a test (default none)."`
 }
@@ -49,6 +51,8 @@ func (f limitFlags) Validate() error {
 	for flag, bad := range map[string]bool{
 		"--max-time": isZero(f.MaxTime), "--max-socket-buffers": isZero(f.MaxSocketBuffers),
 		"--max-rate": isZero(f.MaxRate), "--max-bytes": isZero(f.MaxBytes),
+		"--max-memory":            isZero(f.MaxMemory),
+		"--max-reports":           f.MaxReports != nil && *f.MaxReports < 1,
 		"--max-tests":             f.MaxTests != nil && *f.MaxTests < 1,
 		"--max-lines":             f.MaxLines != nil && *f.MaxLines < 1,
 		"--max-lines-per-address": f.MaxLinesPerAddress != nil && *f.MaxLinesPerAddress < 1,
@@ -60,9 +64,14 @@ func (f limitFlags) Validate() error {
 	return nil
 }
 
+func (f limitFlags) memory() int64 {
+	return cmp.Or(int64(orZero(f.MaxMemory)), speedtest.DefaultMaxMemory)
+}
+
 func (f limitFlags) limits() speedtest.Limits {
 	return speedtest.Limits{
 		MaxDuration: orZero(f.MaxTime), MaxTests: orZero(f.MaxTests), MaxLines: orZero(f.MaxLines), MaxLinesPerAddress: orZero(f.MaxLinesPerAddress),
+		MaxMemory: f.memory(), MaxReports: orZero(f.MaxReports),
 		MaxSocketBuffers: int64(orZero(f.MaxSocketBuffers)), MaxRate: orZero(f.MaxRate), MaxBytes: int64(orZero(f.MaxBytes)),
 	}
 }
@@ -84,7 +93,7 @@ const maxMetricsConns = 32
 func (c *serveCmd) Run(interrupt context.Context, con *console) error {
 	ctx, stop := context.WithCancelCause(interrupt)
 	defer stop(nil)
-	address, err := withPort(c.Listen, c.Port)
+	address, err := c.withPort(withHost("", c.Listen))
 	if err != nil {
 		return err
 	}
@@ -95,6 +104,7 @@ func (c *serveCmd) Run(interrupt context.Context, con *console) error {
 		return err
 	}
 	defer server.Close()
+	tendMemory(c.memory(), func() bool { return server.Stats().ActiveLines == 0 })
 	end, err := c.listen(ctx, address)
 	if err != nil {
 		return err
