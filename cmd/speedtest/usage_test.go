@@ -21,7 +21,7 @@ func TestBadUsageNamesTheCause(t *testing.T) {
 		"":                                          "--help",
 		"-c 127.0.0.1 -t 5":                         "speedtest run HOST",
 		"-s":                                        "speedtest serve",
-		"serve --listen 127.0.0.1:0 -p 5201":        "with --port, --listen must be a host",
+		"serve --listen 127.0.0.1:0 -p 5201":        "has another port",
 		"run":                                       `<address>(?s:.*)speedtest run --help`,
 		"run 5201":                                  "not HOST or HOST:PORT",
 		"run 127.0.0.1:70000":                       "1 to 65535",
