@@ -50,7 +50,7 @@ type Kind struct {
 	ReadBuffer int
 }
 
-// The parts of a line's memory. The stress test holds them to what lines really take.
+// The parts of a line's memory.
 const (
 	lineMemory  = 48 << 10 // goroutines, counters and a histogram
 	layerMemory = 64 << 10 // TLS's records
