@@ -70,9 +70,10 @@ func (r *Result) Judge(b Bounds) ([]Gate, error) {
 			loss, known := flow.Receiver.Loss()
 			gate := maxLoss.judge(Gate{Name: "max_loss", Direction: direction, Bound: *b.MaxLoss}, loss, known, r.Success)
 			// What a paused sender held back might all have been lost.
-			if paused := flow.Sender.Paused; gate.Met && loss > 0 && paused >= longStall && loss+(1-loss)*paused.Seconds()/flow.Sender.Elapsed.Seconds() > gate.Bound {
-				gate.Met, gate.Message = false, fmt.Sprintf("the %s was paused for %v of an outage, so the maximum loss of %s is not met",
-					direction, paused.Round(100*time.Millisecond), maxLoss.format(gate.Bound))
+			paused := flow.Sender.Paused
+			if worst := min(loss+(1-loss)*paused.Seconds()/flow.Sender.Elapsed.Seconds(), 1); gate.Met && loss > 0 && paused >= longStall && worst > gate.Bound {
+				gate.Met, gate.Message = false, fmt.Sprintf("%s loss is %s if its pause of %v counts as lost, so the maximum loss of %s is not met",
+					direction, maxLoss.format(worst), paused.Round(100*time.Millisecond), maxLoss.format(gate.Bound))
 			}
 			gates = append(gates, gate)
 		}

@@ -62,6 +62,8 @@ const (
 	// outageGaps times the mean time between one stream's frames.
 	minOutage  = 500 * time.Millisecond
 	outageGaps = 10
+	// segment is about how much of an unpaced stream arrives at once.
+	segment = 1400
 	// othersShare is the part of a test's traffic from which others' could move its rate.
 	othersShare = 0.01
 	// localHop is a round trip below which a first hop may not have left the site.
@@ -213,9 +215,14 @@ func (f *flowEvidence) add(code, format string, args ...any) {
 
 func (f *flowEvidence) outage() {
 	stall, frames := f.flow.LongestStall, max(max(f.flow.Sender.Packets, f.flow.Receiver.Packets)/int64(len(f.records)), 1)
+	if silence := unheardFor(f.records); silence > 0 && f.flow.Receiver.Source == stats.Peer {
+		f.add(FindingOutage, "Nothing came from the other end for the last %.1f s, so what it received is known only until then.%s", silence.Seconds(), f.troubles())
+	}
 	var rtt time.Duration
 	if spec := f.records[0].Spec; spec != nil && !f.result.Settings.CountsLoss() {
-		rtt = spec.RTT // a window of data may come once in each
+		if rtt = spec.RTT; spec.Rate == 0 { // a window of data may come once in each
+			frames = max(frames, f.flow.Receiver.Bytes/segment/int64(len(f.records)))
+		}
 	}
 	// The finding stalled names a stall that is an end's own.
 	own := func(l measure.Line) bool {

@@ -25,7 +25,9 @@ func (r *Result) measure(records []measure.Line) {
 	}
 	r.Upload, r.Download = flows(records...)
 	for direction, flow := range r.Flows {
-		flow.LongestStall = longestStall(direction.set(), records)
+		if flow.Receiver.Source == stats.Local || unheardFor(records) == 0 {
+			flow.LongestStall = longestStall(direction.set(), records)
+		}
 	}
 	for _, record := range records {
 		client, server := record.Ends()
@@ -41,6 +43,18 @@ func (r *Result) measure(records []measure.Line) {
 		r.ClientCPU, r.ServerCPU = mostCores(r.ClientCPU, client.CPU), mostCores(r.ServerCPU, server.CPU)
 		r.OneProcess = r.OneProcess || client.Process != 0 && client.Process == server.Process
 	}
+}
+
+// unheardFor returns how long the peer had been silent, if every line failed in that silence.
+func unheardFor(records []measure.Line) (silence time.Duration) {
+	const keepalives = 3 * time.Second
+	for i := range records {
+		if records[i].Err == nil || records[i].Silence < keepalives {
+			return 0
+		}
+		silence = min(cmp.Or(silence, records[i].Silence), records[i].Silence)
+	}
+	return silence
 }
 
 func longestStall(direction measure.Direction, records []measure.Line) (longest *stats.Stall) {

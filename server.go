@@ -42,7 +42,7 @@ const (
 )
 
 var (
-	errShuttingDown = measure.Busy.Errorf("the server is shutting down")
+	errShuttingDown = measure.Busy.Errorf("it is shutting down")
 	errClosing      = measure.Stopped.Errorf("%w", ErrServerClosed)
 )
 
@@ -254,7 +254,7 @@ func (s *Server) SetKey(key []byte) {
 }
 
 // Shutdown stops the server taking new lines, and waits for those that are
-// running, and their callbacks. If ctx ends first, it returns that error and
+// running, and their callbacks. It ends endless pings. If ctx ends first, it returns that error and
 // leaves them running; Close then ends them.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.stopAdmitting()

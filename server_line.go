@@ -104,6 +104,9 @@ func (l *serverLine) serve() (*Result, error) {
 		l.Refuse(refusal)
 		record = l.Run(l.ctx)
 	} else {
+		if request.Probe && spec.Duration == 0 && !spec.LoadFollows { // Shutdown would wait in vain
+			defer context.AfterFunc(s.open, func() { l.cancel(errClosing) })()
+		}
 		record, reports = l.run(request)
 	}
 	record.Stream, record.Err = spec.Stream, publicError(record.Err)
@@ -241,6 +244,9 @@ func (l *serverLine) leaveTest(spec *measure.Spec, record *measure.Line) {
 		return
 	}
 	failure := test.ProbesErr
+	if isStop(failure) { // the load says whether the test was stopped too
+		failure = nil
+	}
 	if came := len(test.Lines); came < test.Spec.Streams {
 		failure = fmt.Errorf("%d of its %d streams came", came, test.Spec.Streams)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/speedtest/speedtest/internal/flow"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
+	"github.com/speedtest/speedtest/internal/probe"
 	"github.com/speedtest/speedtest/internal/spt1"
 	"github.com/speedtest/speedtest/stats"
 )
@@ -22,8 +23,14 @@ import (
 // does not overflow the server's queues by itself.
 const maxOpening = 64
 
-// firstLook is how long a stream may deliver nothing before the path is checked.
-const firstLook = 1500 * time.Millisecond
+const (
+	// firstLook is how long a stream may deliver nothing before the path is checked.
+	firstLook = 1500 * time.Millisecond
+	// A full queue also favours small packets. So many lines each try a probe of a full
+	// segment, which TCP sends about four times.
+	checkLines = 16
+	largeProbe = 1500
+)
 
 var errBlackHole = measure.TimedOut.Errorf("timed out: no payload arrived, though small packets cross the path, so its MTU is the likely cause")
 
@@ -94,32 +101,51 @@ func (b *bulk) start() {
 }
 
 // watchForBlackHole looks for a path that drops full-sized packets without a word. It
-// sees that no payload has arrived, while new lines get small frames across at once. By
-// the second look, TCP has tried again since the first, so an outage is not mistaken for it.
+// sees that no payload has arrived, while new lines get small frames across at once, and no
+// large one. By the second look TCP has tried again, so an outage is not mistaken for it.
 func (b *bulk) watchForBlackHole(ctx context.Context, rtt time.Duration) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var largeCrossed atomic.Bool
 	wait, direct := max(firstLook, 4*rtt), false
-	for _, wait := range []time.Duration{wait, 2 * wait} {
+	for look, lines := range []int{checkLines, 1} {
 		select {
-		case <-time.After(wait):
+		case <-time.After(wait << look):
 		case <-ctx.Done():
 			return
 		}
-		if !b.starved() {
+		if !b.starved() || largeCrossed.Load() {
 			return
 		}
-		prompt, cancel := context.WithTimeout(ctx, time.Second+8*rtt)
-		l := probeLine{runner: b.runner}
-		err := l.open(prompt, spt1.MinProbeSize, measure.Options{LoadFollows: true}, nil)
-		if err == nil {
-			err = l.close(nil)
+		answers := make(chan error, lines)
+		var opened atomic.Pointer[probeLine]
+		for range lines {
+			b.running.Go(func() {
+				l := &probeLine{runner: b.runner}
+				err := l.open(ctx, largeProbe, measure.Options{LoadFollows: true}, func(int, probe.Reply) { largeCrossed.Store(true) })
+				if err == nil && look == 0 {
+					_ = l.sender(measure.Idle)(0) // with no echo, it may as well be lost
+				} else if err == nil && l.close(nil) == nil {
+					opened.Store(l)
+				}
+				answers <- publicError(err)
+			})
 		}
-		if cancel(); err != nil && !errors.Is(publicError(err), ErrBusy) {
-			return
+		for late, needed := time.After(time.Second+8*rtt), lines/2+1; needed > 0; needed-- {
+			select {
+			case err := <-answers:
+				if err != nil && !errors.Is(err, ErrBusy) {
+					return
+				}
+			case <-late:
+				return
+			}
 		}
-		direct = err == nil && firstHopIsThePath(&l.line.record, cmp.Or(l.hop, new(stats.Path)))
+		l := opened.Load()
+		direct = l != nil && firstHopIsThePath(&l.line.record, cmp.Or(l.hop, new(stats.Path)))
 	}
 	// A proxy may only be holding the data, so then the usual timeout stands.
-	if b.blackHole = b.starved(); b.blackHole && direct && b.config.Timeout == 0 {
+	if b.blackHole = b.starved() && !largeCrossed.Load(); b.blackHole && direct && b.config.Timeout == 0 {
 		for i := range b.lines {
 			b.lines[i].Fail(errBlackHole)
 		}

@@ -17,8 +17,12 @@ import (
 )
 
 const (
-	// A hundred probes a second give each second a 99th percentile, for 74 kbit/s.
+	// A hundred probes a second give each second a 99th percentile. On a slow path there are
+	// fewer, down to one in maxProbeGap, so that they take probeShare of it at most.
 	probeInterval = 10 * time.Millisecond
+	maxProbeGap   = 250 * time.Millisecond
+	probeShare    = 0.05
+	probeOnWire   = 160 // bytes, with the headers of TCP, IP and Ethernet
 	idleTime      = time.Second
 	// replyPatience is how long an interval's probes are waited for before its
 	// round trips are summarised.
@@ -68,8 +72,8 @@ func (l *latency) open(ctx context.Context) error {
 	}); err != nil {
 		return onLatencyLine(err)
 	}
-	l.probers[measure.Idle] = probe.New(probe.Config{Interval: probeInterval, Duration: idleTime, Precise: l.hasSocket})
-	l.probers[measure.Loaded] = probe.New(probe.Config{Interval: probeInterval, Duration: l.config.Duration, Precise: l.hasSocket, OnProbe: l.record})
+	l.probers[measure.Idle] = probe.New(probe.Config{Interval: probeInterval, Duration: idleTime, Gap: l.idleGap, Precise: l.hasSocket})
+	l.probers[measure.Loaded] = probe.New(probe.Config{Interval: probeInterval, Duration: l.config.Duration, Gap: l.loadedGap, Precise: l.hasSocket, OnProbe: l.record})
 	open.Store(true)
 	alive, ended := context.WithCancelCause(context.WithoutCancel(ctx))
 	l.alive = alive
@@ -86,6 +90,27 @@ func (l *latency) open(ctx context.Context) error {
 		return onLatencyLine(l.close(err))
 	}
 	return nil
+}
+
+// idleGap backs off from a queue, which on a slow path is the probes' own.
+func (l *latency) idleGap(rtt time.Duration) time.Duration {
+	if queued := rtt - l.line.machine.Agreement().Spec.RTT; queued >= bloatedQueue {
+		return min(queued, maxProbeGap)
+	}
+	return 0
+}
+
+// loadedGap goes by the load's rate so far, if the path is what limits that.
+func (l *latency) loadedGap(time.Duration) time.Duration {
+	elapsed := finetime.Since(l.origin) + l.config.Warmup
+	rate, target := stats.RateOf(l.group.Moved(), elapsed), l.config.Rate*Rate(l.config.Streams)
+	if l.config.Rate == 0 && (l.lossy || l.config.Mode == UDP) {
+		target = defaultUDPRate * Rate(l.config.Streams)
+	}
+	if rate == 0 || target > 0 && rate >= target/2 || elapsed < 2*l.line.machine.Agreement().Spec.RTT+maxProbeGap {
+		return 0
+	}
+	return time.Duration(min(probeOnWire*8/probeShare/float64(rate), maxProbeGap.Seconds()) * 1e9)
 }
 
 func (l *latency) probe(round int) error { return l.probers[round].Run(l.alive, l.sender(round)) }
@@ -206,7 +231,7 @@ func (l *latency) explain(res *Result, stream *measure.Line) {
 	switch added := res.Latency.Added.Round(time.Millisecond); {
 	case added < bloatedQueue:
 		for direction, flow := range res.Flows {
-			if hop := flow.Path; hop != nil && sock.IsBBR(hop.Congestion) && res.Settings.Rate == 0 && firstHopIsThePath(stream, hop) {
+			if hop := flow.Path; hop != nil && sock.IsBBR(hop.Congestion) && res.Settings.Rate == 0 && flow.Receiver.Bytes > 0 && firstHopIsThePath(stream, hop) {
 				res.addFinding(FindingQueueNotFilled, direction, "The %s used BBR, which avoids filling queues. "+
 					"Other traffic may meet more delay: test with CUBIC to see how much.", direction)
 			}

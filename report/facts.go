@@ -41,7 +41,7 @@ func headlines(res *speedtest.Result) []headline {
 			line.Figure = flow.Rate.String()
 			line.Note = formatBytes(flow.Receiver.Bytes) + " received in " + formatTime(flow.Elapsed)
 		}
-		if loss, known := flow.Receiver.Loss(); known && showsLoss(res.Settings, flow.Receiver.Lost) && (flow.Timing != "" || loss > 0) {
+		if loss, known := flow.Receiver.Loss(); known && showsLoss(res.Settings, flow.Receiver.Lost) && (flow.Timing != "" && res.Success || loss > 0) {
 			line.Note = strings.TrimPrefix(line.Note+", "+formatShare(loss)+" lost", ", ")
 		}
 		lines = append(lines, line)
@@ -151,7 +151,7 @@ func flowSection(res *speedtest.Result, direction speedtest.Direction, flow *spe
 		s.addf("sent", "%s in %s%s", formatBytes(sent.Bytes), formatCountOf(sent.Packets, frameNoun(res.Settings)), offered)
 	}
 	if flow.Receiver.Source != "" {
-		s.addReceiver(flow.Receiver, res.Settings)
+		s.addReceiver(flow.Receiver, res.Settings, res.Success)
 	}
 	s.addStall(flow.LongestStall)
 	if path := flow.Path; path != nil {
@@ -187,7 +187,9 @@ func flowSection(res *speedtest.Result, direction speedtest.Direction, flow *spe
 }
 
 func (s *section) addStall(longest *stats.Stall) {
-	if longest != nil {
+	if longest != nil && longest.Start == 0 {
+		s.addf("stall", "%s at the longest, at the start", formatTime(longest.Length))
+	} else if longest != nil {
 		s.addf("stall", "%s at the longest, %s into the run", formatTime(longest.Length), formatTime(longest.Start))
 	}
 }
@@ -199,13 +201,15 @@ func streamFlow(stream speedtest.Stream, direction speedtest.Direction) *speedte
 	return stream.Download
 }
 
-func (s *section) addReceiver(got stats.Received, settings speedtest.Settings) {
+func (s *section) addReceiver(got stats.Received, settings speedtest.Settings, final bool) {
 	notes := ""
 	if settings.Verify {
 		notes = fmt.Sprintf(", %s intact, %s damaged", formatCount(got.Valid), formatCount(got.ValidationErrors))
 	}
 	if got.Source == stats.PlainPeer {
 		notes += ", by the peer's own count"
+	} else if got.Source == stats.Peer && !final {
+		notes += ", at the last report"
 	}
 	s.addf("received", "%s in %s%s", formatBytes(got.Bytes), formatCountOf(got.Packets, frameNoun(settings)), notes)
 	if settings.Mode != speedtest.UDP {

@@ -201,3 +201,21 @@ func TestTimeoutBindsTheProbeLineToo(t *testing.T) {
 		})
 	}
 }
+
+func TestProbesLeaveASlowPathToTheLoad(t *testing.T) {
+	eachWay(t, func(t *testing.T, direction speedtest.Direction) {
+		link := netsim.Link{Delay: 20 * ms, Rate: 128_000, Queue: 300 * ms}
+		res := succeed(t, speedtest.Config{Direction: direction, Latency: true}, serveStreams(t, new(speedtest.Server), symmetric(link)))
+		near(t, "the rate", only(res).Rate, link.Rate, 0.08)
+		if near(t, "the added delay", *res.Latency.Added, link.Queue, 0.1); res.Latency.Loaded.MissedSlots > 50 { // a few wait for their turn at the link
+			t.Errorf("%d slots were missed", res.Latency.Loaded.MissedSlots)
+		}
+	})
+	virtual(t, "idle", func(t *testing.T) {
+		path := symmetric(netsim.Link{Delay: ms, Rate: 48_000, Queue: time.Second})
+		res := succeed(t, speedtest.Config{Latency: true, Duration: time.Second}, serveStreams(t, new(speedtest.Server), path))
+		if idle := res.Latency.Idle.RTT.P50; idle > 100*ms {
+			t.Errorf("the idle median is %v", idle)
+		}
+	})
+}

@@ -62,11 +62,42 @@ func TestAnOutageIsMeasuredWhereverItFalls(t *testing.T) {
 	}
 	virtual(t, "at the start", func(t *testing.T) {
 		path, config := symmetric(link), thousandASecond(speedtest.Upload, 5*time.Second)
-		config.OnStart = func() { interrupt(path, link, link, netsim.OutageSilent, 0, 0, time.Second); time.Sleep(ms) }
+		config.OnStart = func() { interrupt(path, link, link, netsim.OutageSilent, 0, 0, 600*ms); time.Sleep(ms) }
 		stall := succeed(t, config, servePackets(t, new(speedtest.Server), path)).Upload.LongestStall
-		if near(t, "the stall", stall.Length, time.Second, 0.01); stall.Start != 0 {
+		if near(t, "the stall", stall.Length, 600*ms, 0.01); stall.Start != 0 {
 			t.Errorf("it began at %v", stall.Start)
 		}
+	})
+	t.Run("in the first intervals", func(t *testing.T) {
+		eachLine(t, func(t *testing.T, serve serveFunc) {
+			path, config := symmetric(link), thousandASecond(speedtest.Upload, 5*time.Second)
+			config.OnStart = func() { interrupt(path, link, link, netsim.OutageSilent, 0, 0, 2500*ms); time.Sleep(ms) }
+			flow := succeed(t, config, serve(t, new(speedtest.Server), path)).Upload
+			near(t, "the stall", flow.LongestStall.Length, 2500*ms, 0.01)
+			if near(t, "the last interval", flow.Intervals[4].Rate, config.Rate, 0.01); flow.Intervals[0].Bytes+flow.Intervals[1].Bytes != 0 {
+				t.Errorf("intervals: %+v", flow.Intervals)
+			}
+		})
+	})
+	virtual(t, "on a stream that keeps breaking", func(t *testing.T) {
+		link := netsim.Link{Delay: 20 * ms, Rate: 2 * mbit}
+		path := symmetric(link)
+		for _, from := range []time.Duration{time.Second, 4 * time.Second, 7 * time.Second} {
+			interrupt(path, link, link, netsim.OutageSilent, netsim.OutageSilent, from, 1500*ms)
+		}
+		if res := succeed(t, speedtest.Config{}, serveStreams(t, new(speedtest.Server), path)); !hasFinding(res, speedtest.FindingOutage) {
+			t.Errorf("findings: %v", res.Findings)
+		}
+	})
+	t.Run("that ends an upload", func(t *testing.T) {
+		eachLine(t, func(t *testing.T, serve serveFunc) {
+			path := symmetric(link)
+			interrupt(path, link, link, netsim.OutageSilent, netsim.OutageSilent, 3*time.Second, time.Hour)
+			res, err := attempt(t.Context(), t, speedtest.Config{Rate: 100_000}, serve(t, new(speedtest.Server), path))
+			if err == nil || res.Upload.LongestStall != nil || !strings.Contains(finding(res, speedtest.FindingOutage), "for the last 3") {
+				t.Errorf("%v, with a stall of %+v and %v", err, res.Upload.LongestStall, res.Findings)
+			}
+		})
 	})
 }
 
@@ -374,6 +405,16 @@ func TestAnMTUBlackHoleIsNamedWithinSeconds(t *testing.T) {
 			}
 		})
 	}
+	virtual(t, "a full queue that favours small packets", func(t *testing.T) {
+		var dialled atomic.Int64
+		dialer := wrapped(serveStreams(t, new(speedtest.Server), shortPath()), func(conn net.Conn) transport.Line {
+			if dialled.Add(1) == 10 {
+				return conn
+			}
+			return &lateLine{Conn: conn}
+		})
+		succeed(t, speedtest.Config{Rate: mbit}, dialer)
+	})
 	virtual(t, "a proxy that is slow to pass data on", func(t *testing.T) {
 		dialer := wrapped(serveStreams(t, new(speedtest.Server), shortPath()), func(conn net.Conn) transport.Line {
 			return struct{ io.ReadWriteCloser }{&lateLine{Conn: conn}} // with no ports, as behind a forwarder

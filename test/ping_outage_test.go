@@ -165,3 +165,20 @@ func TestTheServersOwnDropsAreNotThePaths(t *testing.T) {
 		}
 	})
 }
+
+func TestShutdownDoesNotWaitForAnEndlessPing(t *testing.T) {
+	eachLine(t, func(t *testing.T, serve serveFunc) {
+		server := new(speedtest.Server)
+		dialer := serve(t, server, shortPath())
+		time.AfterFunc(time.Second, func() {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			if err := server.Shutdown(ctx); err != nil {
+				t.Error(err)
+			}
+		})
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		_, _ = speedtest.Ping(ctx, speedtest.PingConfig{}, dialer)
+	})
+}

@@ -156,7 +156,7 @@ func (e *Endpoint) HasData() bool {
 // Accept sets up the agreed flows.
 func (e *Endpoint) Accept(env Env) {
 	defer close(e.decided)
-	now, flows := finetime.Now(), newFlows(e.line, e.role, e.state.agreement, &env)
+	now, flows := finetime.Now(), newFlows(e.line, e.role, e.state.agreement, &env, e.transit)
 	others := flows.lease.MovedByOthers()
 	witness := witness{Evidence: measure.Evidence{Ports: e.line.Ports(), OtherBefore: flows.lease.MovedSinceFirstLine(others)}, othersBefore: others}
 	e.line.Endure()
@@ -167,6 +167,12 @@ func (e *Endpoint) Accept(env Env) {
 	e.in.chatter = newChatter(env.Reports, now)
 	e.traffic.HeardAt, e.traffic.DataAt = now, now
 	e.handle(control.Event{Kind: control.Accept, Terms: &control.Terms{Clock: env.Group.Clock, Deadline: env.Deadline, Caps: env.Caps}})
+}
+
+// transit needs the lock.
+func (e *Endpoint) transit() measure.Transit {
+	_, transit := e.machine.Peer()
+	return transit
 }
 
 // Refuse has Run give the peer a reason, and close.
@@ -192,6 +198,9 @@ func (e *Endpoint) Run(ctx context.Context) measure.Line {
 	if record.Spec != nil {
 		record.Local = e.report(true)
 		record.Peer, _ = e.machine.Peer()
+		if e.state.silent || measure.CodeOf(record.Err) == measure.TimedOut && !record.Spec.Plain {
+			record.Silence = finetime.Since(e.traffic.HeardAt)
+		}
 	}
 	e.flows.releaseReceiver()
 	e.out.stopped.Store(true)

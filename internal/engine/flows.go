@@ -36,12 +36,12 @@ type flows struct {
 	ownMarks, peerMarks *measure.Marker
 }
 
-func newFlows(l *line.Line, role measure.Role, a *control.Agreement, env *Env) flows {
+func newFlows(l *line.Line, role measure.Role, a *control.Agreement, env *Env, transit func() measure.Transit) flows {
 	// A server's own intervals are each line's, and a client's the whole test's.
 	spec, alone := &a.Spec, role == measure.Server
 	f := flows{spec: spec, lease: flow.NewLease(env.Group, env.Shared, spec.Streams)}
 	if spec.Carries(role.Inbound()) {
-		f.receiver = flow.NewReceiver(flow.Config{Spec: spec, Direction: role.Inbound(), Framing: a.Framing, Payload: a.Expects, Lease: f.lease})
+		f.receiver = flow.NewReceiver(flow.Config{Spec: spec, Direction: role.Inbound(), Framing: a.Framing, Payload: a.Expects, Lease: f.lease}, transit)
 		f.prepareReading(l, a.Framing.HeaderSize())
 		if period := env.Inbound.Period(); period > 0 {
 			f.ownMarks = f.receiver.NewMarker(period, alone)

@@ -150,8 +150,7 @@ func (e *Endpoint) report(final bool) measure.Report {
 		r.Sending, r.SentAll = &sent, e.out.sentAll.Load()
 	}
 	if f.receiver != nil {
-		_, transit := e.machine.Peer()
-		r.Receiving, r.SawEnd = f.receiver.Account(transit, final), f.receiver.Progress().SawEnd
+		r.Receiving, r.SawEnd = f.receiver.Account(final), f.receiver.Progress().SawEnd
 		r.Receiving.Stray, r.Receiving.LocalDrops = e.in.strays, e.localDrops()
 	}
 	return r

@@ -114,7 +114,7 @@ func TestDatagramsVerifyWhereverTheirBodiesComeFrom(t *testing.T) {
 				out.bodies.cursor.offset += 1 << 20
 			}
 		}
-		rx, distinct := NewReceiver(c), map[string]bool{}
+		rx, distinct := NewReceiver(c, noTransit), map[string]bool{}
 		for datagram := range slices.Chunk(written, 12+100) {
 			_, _ = c.Framing.Parse(datagram, &f)
 			if rx.Begin(&f) != nil || bytes.Count(datagram[12:], []byte{0}) > 10 {
@@ -136,7 +136,7 @@ func TestDatagramsVerifyWhereverTheirBodiesComeFrom(t *testing.T) {
 
 func TestAPeerCannotPointPastThePoolOrKeepItAlive(t *testing.T) {
 	c := pooledConfig(true)
-	rx := NewReceiver(c)
+	rx := NewReceiver(c, noTransit)
 	receive := func(sequence uint64, offset int) {
 		if err := rx.Begin(&Frame{Sequence: sequence, Length: 100, Shift: shiftTo(offset, sequence, 100)}); err != nil {
 			t.Fatal(err)
@@ -162,7 +162,7 @@ func TestCountersPassThirtyTwoBits(t *testing.T) {
 		var b []byte
 		f := Frame{Sequence: uint64(start), Length: size}
 		err := newBatcher(outlet{batches: true, write: func(p []byte, _ int) error { b = p; return nil }}, c).write(new(f), frames)
-		rx := NewReceiver(c)
+		rx := NewReceiver(c, noTransit)
 		rx.counts = stats.Received{Packets: start, Bytes: start, Valid: start}
 		if rx.sequence.Add(uint64(start - 1)); err != nil || rx.Begin(&f) != nil {
 			t.Fatal("the first frame was refused", err)
@@ -176,3 +176,5 @@ func TestCountersPassThirtyTwoBits(t *testing.T) {
 		}
 	}
 }
+
+func noTransit() measure.Transit { return measure.Transit{} }

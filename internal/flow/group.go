@@ -29,6 +29,9 @@ type Group struct {
 // NewGroup returns a Group whose clock starts now.
 func NewGroup() *Group { return &Group{Clock: measure.NewClock(finetime.Now())} }
 
+// Moved returns the payload sent and received so far, warm-up too.
+func (g *Group) Moved() int64 { return g.moved.Load() }
+
 // markers are those of one flow: one for its own end's intervals, and one for the peer's.
 type markers []*measure.Marker
 

@@ -16,6 +16,9 @@ import (
 // MinStragglerWait is the least time that late datagrams get after the sender's end.
 const MinStragglerWait = 250 * time.Millisecond
 
+// lateStart is longer than the first frame of a sound path is held up.
+const lateStart = time.Second
+
 // maxAwait is how long intervals wait for frames that have arrived and are not yet given.
 const maxAwait = 5 * time.Second
 
@@ -31,6 +34,7 @@ type Receiver struct {
 	group    *Group
 	lease    *Lease
 	framing  Framing
+	transit  func() measure.Transit
 	header   int // its size
 	verifies bool
 	bodies   bodies
@@ -63,9 +67,10 @@ type Receiver struct {
 	finished    bool
 }
 
-// NewReceiver returns a Receiver, which the caller must release.
-func NewReceiver(c Config) *Receiver {
-	r := &Receiver{spec: c.Spec, group: c.Lease.group, lease: c.Lease, framing: c.Framing, header: c.Framing.HeaderSize(), verifies: c.Spec.Verify}
+// NewReceiver returns a Receiver, which the caller must release. It asks transit how the
+// sender's clock relates to ours.
+func NewReceiver(c Config, transit func() measure.Transit) *Receiver {
+	r := &Receiver{transit: transit, spec: c.Spec, group: c.Lease.group, lease: c.Lease, framing: c.Framing, header: c.Framing.HeaderSize(), verifies: c.Spec.Verify}
 	if r.sequence.MaxGaps = gapsKept(c.Spec); r.verifies {
 		r.bodies = newBodies(c)
 	}
@@ -122,6 +127,9 @@ func (r *Receiver) Begin(f *Frame) error {
 	case f.Warmup:
 		r.nextWarmup++
 	case !r.finished:
+		if r.counts.Packets == 0 {
+			r.noteLateStart(f)
+		}
 		if verdict := r.sequence.Add(f.Sequence); verdict == meter.InOrder {
 			r.counted = true
 		} else if err := r.irregular(verdict); err != nil {
@@ -138,6 +146,24 @@ func (r *Receiver) Begin(f *Frame) error {
 	}
 	r.frame, r.offset, r.left, r.wrong = *f, 0, f.Length, false
 	return nil
+}
+
+// noteLateStart takes the first measured frame. If the test's first should have arrived long
+// before, the intervals count from then, and so show the outage where it was.
+func (r *Receiver) noteLateStart(f *Frame) {
+	idle, firstSent := r.transit(), float64(f.Sent)
+	if r.spec.Rate > 0 {
+		firstSent -= float64(f.Sequence) * float64(r.spec.PayloadSize) * 8e9 / float64(r.spec.Rate)
+	}
+	if firstSent <= 0 || idle.Size == 0 {
+		return
+	}
+	if due := max(time.Duration(firstSent)+idle.Delay, r.arrivals.lastWarmup, time.Microsecond); r.now-due >= lateStart {
+		r.group.Arrival.Offer(due)
+		r.origin.Offer(due)
+		r.group.stalls.arrive(due)
+		r.markUpTo(r.now)
+	}
 }
 
 func (r *Receiver) expected() uint64 {
@@ -355,7 +381,8 @@ func (r *Receiver) Progress() measure.Progress {
 
 // Account returns the figures so far. Percentiles are worth their cost only in a
 // final one.
-func (r *Receiver) Account(transit measure.Transit, final bool) *measure.Receiving {
+func (r *Receiver) Account(final bool) *measure.Receiving {
+	transit := r.transit()
 	a := &measure.Receiving{Received: r.counts, Heard: r.heard, Damage: r.damage, Stamped: r.stamped, MaxDatagram: r.maxWhole}
 	a.Lost, a.Jitter, a.Stall = r.lost(), r.jitter.Estimate(), r.longestStall(transit)
 	if final {

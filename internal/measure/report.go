@@ -134,6 +134,8 @@ type Line struct {
 	// LocalDrops counts the overflows of this end's socket, or is nil.
 	LocalDrops *int64
 	Err        error
+	// Silence is how long the peer had not been heard, if the line ended for that or during it.
+	Silence time.Duration
 	// Dial and FirstReply count from the start of a client's dial.
 	Dial, FirstReply *time.Duration
 }

@@ -91,6 +91,14 @@ func (m *LatencyMeter) Send(due, sent time.Time) uint64 {
 // Sent returns the number of probes sent, which is the next one's sequence.
 func (m *LatencyMeter) Sent() uint64 { return m.next }
 
+// LatestRTT returns the round trip of the newest probe that was answered, or 0.
+func (m *LatencyMeter) LatestRTT() time.Duration {
+	if probe := m.record(m.front - 1); probe != nil {
+		return probe.rtt
+	}
+	return 0
+}
+
 // Answered reports whether any probe has been.
 func (m *LatencyMeter) Answered() bool { return m.received > 0 }
 

@@ -37,6 +37,9 @@ type Config struct {
 	// Duration bounds the sending: the slots are those that start before it has
 	// passed. Zero means until stopped.
 	Duration time.Duration
+	// Gap, if set, returns the least time from a probe to the next, given the latest round
+	// trip. The slots between are not missed. It must not call the Prober.
+	Gap func(rtt time.Duration) time.Duration
 	// Precise asks for a kernel timer. It must be false in [testing/synctest].
 	Precise bool
 	// OnProbe, if set, gets each event in order, on the goroutine that called
@@ -222,7 +225,10 @@ func (p *Prober) claimSlot(now time.Time) (sequence uint64, ok bool) {
 	} else {
 		p.meter.Miss(1)
 	}
-	if p.nextSlot = slot + 1; p.nextSlot == p.slots {
+	if p.nextSlot = slot + 1; p.config.Gap != nil {
+		p.nextSlot = max(p.nextSlot, slot+int64(p.config.Gap(p.meter.LatestRTT())/p.config.Interval))
+	}
+	if p.nextSlot >= p.slots {
 		p.stop(now)
 	}
 	return sequence, ok
