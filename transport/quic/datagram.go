@@ -23,6 +23,12 @@ const (
 	// inboxSize is how many datagrams wait for Read: 20 ms of traffic at 1 Gbit/s.
 	// quic-go itself holds only 128.
 	inboxSize = 2048
+	// A listener's line starts with room for firstInbox, and doubles that while the
+	// budget allows. inboxCost pays for those, and for the channel.
+	firstInbox = 16
+	inboxCost  = inboxSize*24 + firstInbox*datagramCost
+	// datagramCost is the allocation for the largest that quic-go can receive.
+	datagramCost = 1536
 
 	// The bounds on the time that queued datagrams get to leave in.
 	minFlush = 20 * time.Millisecond
@@ -77,18 +83,22 @@ func newDatagramLine(k *link, release func(), received ...[]byte) (*datagramLine
 // fillInbox keeps quic-go's short queue empty while the reader is busy.
 func (l *datagramLine) fillInbox() {
 	defer close(l.inbox)
+	room := firstInbox
 	for {
 		b, err := l.link.conn.ReceiveDatagram(l.ctx)
 		if err != nil {
-			l.readErr = explainSilence(err)
+			l.readErr = explainEnd(err)
 			if end, ok := errors.AsType[*quicgo.ApplicationError](err); ok && end.Remote && end.ErrorCode == noError {
 				l.readErr = io.EOF
 			}
 			return
 		}
-		select {
-		case l.inbox <- b:
-		default:
+		if len(l.inbox) == room && room < inboxSize && l.link.lease.grow(int64(room)*datagramCost) {
+			room *= 2
+		}
+		if len(l.inbox) < room {
+			l.inbox <- b
+		} else {
 			l.overflow.Add(1)
 		}
 	}
@@ -126,8 +136,14 @@ func (l *datagramLine) Write(b []byte) (int, error) {
 		return 0, fmt.Errorf("a datagram of %d bytes is too large: QUIC carries at most %d: %w",
 			len(b), l.limit, &quicgo.DatagramTooLargeError{MaxDatagramPayloadSize: int64(l.limit)})
 	}
+	// Once the connection has ended, send says why.
+	for f := l.link.flight; f != nil && f.allow(1) == 0 && l.link.conn.Context().Err() == nil; f.hold(l.ctx.Done()) {
+		if l.ctx.Err() != nil {
+			return 0, net.ErrClosed
+		}
+	}
 	if err := l.send(b); err != nil {
-		return 0, explainSilence(err)
+		return 0, explainEnd(err)
 	}
 	return len(b), nil
 }

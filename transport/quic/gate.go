@@ -5,68 +5,122 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"sync"
 
 	quicgo "github.com/quic-go/quic-go"
 
 	"github.com/speedtest/speedtest/internal/lineconn"
 )
 
+// What quic-go holds, in bytes of heap.
 const (
-	// The server behind the listener has lower limits on one address's lines,
-	// so that it is the one to refuse, with a reason.
-	maxConnections = 4096
-	maxPerAddress  = 2048
-	maxStreams     = 2048
+	// listenerCost is set aside for what waits to be handled: 1,024 packets of new
+	// connections, the openings, and 20 connections' full queues of 256 packets and
+	// 128 datagrams. The socket's reader gives way so that no more fill at once.
+	listenerCost = 16 << 20
 
-	// Beyond crowd connections, a client must prove its address before it gets
-	// any state, which costs it a round trip. It also gets fewer streams: one
-	// packet can open them all, and each takes memory.
-	crowd          = 128
-	crowdedStreams = 128
+	// connectionCost is a connection's state, its send queue of nine
+	// 20 KiB buffers, and the buffers of its first stream.
+	connectionCost = 240 << 10
 
-	// windowBudget bounds the growth of all receive windows together.
-	windowBudget = 1 << 30
+	// streamCost is paid for each stream that a client may open, since one packet
+	// can open them all. streamBuffers, a frame each way, is paid once it has.
+	streamCost    = 1664
+	streamBuffers = 2 * frameCost
+
+	// frameCost is a frame's buffer, which has room for a whole packet, and the
+	// records that point to it.
+	frameCost = 1792
 )
 
-// A gate bounds what strangers can make a listener hold.
+// dataCost returns what n bytes take in full frames of the narrowest packets.
+func dataCost(n int64) int64 { return n * 3 / 2 }
+
+const (
+	// A connection's receive window before it has grown. firstWindow is quic-go's
+	// default. crowdedWindow puts slow start a round trip behind.
+	firstWindow   = 768 << 10
+	crowdedWindow = 64 << 10
+
+	// The streams that a connection may have. A test of many connections needs one
+	// on each, so only an address's first few get the most.
+	maxStreams     = 2048
+	usualStreams   = 128
+	crowdedStreams = 32
+	firstOfAddress = 4
+
+	// The first connections may get firstWindow and maxStreams. Beyond crowd, they
+	// get crowdedStreams, and a client must prove its address before it gets any
+	// state, which costs it a round trip. Both numbers grow with the budget.
+	first = 12
+	crowd = 64
+)
+
+// A gate admits connections, and charges each for what it may make quic-go hold.
 type gate struct {
-	mu          sync.Mutex
-	connections int // handshakes included
-	byAddress   map[netip.Prefix]int
-	windows     map[*quicgo.Conn]uint64 // how far each has grown
-	granted     uint64                  // their sum
+	*budget
+	scale int64 // of the budget, to the default
+
+	// admitted passes from admit to attach, which quic-go calls in turn on one
+	// goroutine.
+	admitted *lease
 }
 
-func newGate() *gate {
-	return &gate{byAddress: map[netip.Prefix]int{}, windows: map[*quicgo.Conn]uint64{}}
+func newGate(maxMemory int64) *gate {
+	return &gate{budget: newBudget(maxMemory - listenerCost), scale: max(1, maxMemory/DefaultMaxMemory)}
 }
 
-func (g *gate) crowded() bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.connections >= crowd
+func (g *gate) count() int64 {
+	all, _ := g.connections(netip.Prefix{})
+	return all
 }
 
-// admit counts a connection until ctx ends, or refuses it.
-func (g *gate) admit(ctx context.Context, client *quicgo.ClientInfo) (context.Context, error) {
-	origin := originOf(client.RemoteAddr)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.connections == maxConnections || origin.IsValid() && g.byAddress[origin] == maxPerAddress {
-		return nil, errors.New("too many connections")
+func (g *gate) crowded() bool { return g.count() >= crowd*g.scale }
+
+// admit returns the configuration of a new connection, or refuses it.
+func (g *gate) admit(client net.Addr, datagrams bool) (*quicgo.Config, error) {
+	l := &lease{budget: g.budget, origin: originOf(client)}
+	all, its := g.connections(l.origin)
+	if !l.take(connectionCost + dataCost(crowdedWindow+firstFlight) + crowdedStreams*streamCost) {
+		return nil, errors.New("no memory for another connection")
 	}
-	g.connections++
-	g.byAddress[origin]++
-	context.AfterFunc(ctx, func() {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		g.connections--
-		if g.byAddress[origin]--; g.byAddress[origin] == 0 {
-			delete(g.byAddress, origin)
+	g.admitted = l
+
+	config := newConfig()
+	config.MaxIncomingStreams = crowdedStreams
+	offer := func(streams int64) {
+		if l.grow((streams - config.MaxIncomingStreams) * streamCost) {
+			config.MaxIncomingStreams = streams
 		}
-	})
-	return ctx, nil
+	}
+	if !datagrams && all < crowd*g.scale {
+		offer(usualStreams)
+		if all < first*g.scale && its < firstOfAddress*g.scale {
+			offer(maxStreams)
+		}
+	}
+	l.streams = config.MaxIncomingStreams
+	config.MaxIncomingUniStreams = 1 // for the farewell
+	config.RequireStreamCreditRelease = true
+	config.KeepAlivePeriod = 0 // that is up to the client
+	config.InitialConnectionReceiveWindow = crowdedWindow
+	if !datagrams && all < first*g.scale && l.grow(dataCost(firstWindow-crowdedWindow)) {
+		config.InitialConnectionReceiveWindow = firstWindow
+	}
+	config.AllowConnectionWindowIncrease = func(_ *quicgo.Conn, by uint64) bool { return l.grow(dataCost(int64(by))) }
+	return config, nil
+}
+
+type leaseKey struct{}
+
+// attach gives the connection just admitted its lease, until ctx ends.
+func (g *gate) attach(ctx context.Context, _ *quicgo.ClientInfo) (context.Context, error) {
+	context.AfterFunc(ctx, g.admitted.end)
+	return context.WithValue(ctx, leaseKey{}, g.admitted), nil
+}
+
+func leaseOf(conn *quicgo.Conn) *lease {
+	l, _ := conn.Context().Value(leaseKey{}).(*lease)
+	return l
 }
 
 // originOf returns the addresses that one client can be assumed to hold, or the
@@ -74,41 +128,4 @@ func (g *gate) admit(ctx context.Context, client *quicgo.ClientInfo) (context.Co
 func originOf(addr net.Addr) netip.Prefix {
 	udp, _ := addr.(*net.UDPAddr)
 	return lineconn.Origin(udp.AddrPort().Addr())
-}
-
-func (g *gate) config() *quicgo.Config {
-	config := newConfig()
-	config.KeepAlivePeriod = 0 // that is up to the client
-	config.MaxIncomingStreams = maxStreams
-	if g.crowded() {
-		config.MaxIncomingStreams = crowdedStreams
-	}
-	config.MaxIncomingUniStreams = 1 // for the farewell
-	config.RequireStreamCreditRelease = true
-	config.AllowConnectionWindowIncrease = g.grow
-	return config
-}
-
-// openWindow lets conn's window grow, until the function it returns is called.
-func (g *gate) openWindow(conn *quicgo.Conn) (reclaim func()) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.windows[conn] = 0
-	return func() {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		g.granted -= g.windows[conn]
-		delete(g.windows, conn)
-	}
-}
-
-func (g *gate) grow(conn *quicgo.Conn, by uint64) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if _, open := g.windows[conn]; !open || g.granted+by > windowBudget {
-		return false
-	}
-	g.windows[conn] += by
-	g.granted += by
-	return true
 }

@@ -3,7 +3,6 @@ package quic
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"slices"
 	"time"
@@ -11,6 +10,7 @@ import (
 	quicgo "github.com/quic-go/quic-go"
 
 	"github.com/speedtest/speedtest/internal/eyeballs"
+	"github.com/speedtest/speedtest/internal/measure"
 )
 
 const (
@@ -91,7 +91,7 @@ func (d *dialer) handshake(ctx context.Context, peer net.Addr, packetSize uint16
 // explainHandshake adds the likely cause to errors that do not give one.
 func explainHandshake(err error) error {
 	if refusal, ok := errors.AsType[*quicgo.TransportError](err); ok && refusal.ErrorCode == quicgo.ConnectionRefused {
-		return fmt.Errorf("the server is full or closing: %w", err)
+		return measure.Busy.Errorf("the server is full or closing, and takes no more QUIC connections: %w", err)
 	}
 	return err
 }

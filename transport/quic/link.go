@@ -13,6 +13,9 @@ import (
 type link struct {
 	conn        *quicgo.Conn
 	socketDrops *socketDrops
+	// These are set only on a listener's connection.
+	lease  *lease
+	flight *flight
 
 	mu sync.Mutex
 	// These count the packets that are in some line's share, or predate the link.

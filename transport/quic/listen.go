@@ -1,12 +1,14 @@
 package quic
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"math"
 	"net"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,28 +19,56 @@ import (
 // idleLimit is how long a connection may stay with no line open.
 const idleLimit = 10 * time.Second
 
+// yieldEvery is the length of one connection's queue of packets.
+const yieldEvery = 256
+
+// DefaultMaxMemory is the default of [ListenConfig.MaxMemory].
+const DefaultMaxMemory = 192 << 20
+
+// minMemory is the least that admits a test of every kind.
+const minMemory = 32 << 20
+
+// A ListenConfig holds a listener's limits. Its zero value has the defaults.
+type ListenConfig struct {
+	// MaxMemory is how many bytes the listener may reserve for its connections
+	// and the data that they hold, at least 32 MiB. When little is left, windows
+	// stop growing, and then new connections are refused.
+	MaxMemory int64
+}
+
 // Listen serves stream and datagram clients alike on a UDP "host:port". The
 // config needs a certificate; its NextProtos is replaced.
 //
 // Lines that were accepted outlive the listener's Close, and the port is freed
 // when the last of their connections ends.
 func Listen(addr string, config *tls.Config) (net.Listener, error) {
+	return ListenConfig{}.Listen(addr, config)
+}
+
+// Listen is [Listen] with these limits.
+func (lc ListenConfig) Listen(addr string, config *tls.Config) (net.Listener, error) {
 	c, err := net.ListenPacket("udp", addr)
 	if err != nil {
 		return nil, err
 	}
-	return listen(c, config, func() { c.Close() })
+	return lc.listen(c, config, func() { c.Close() })
 }
 
 // ListenPacket is [Listen] on the caller's own c. It never closes c, and needs
 // its SetReadDeadline to stop reading.
 func ListenPacket(c net.PacketConn, config *tls.Config) (net.Listener, error) {
-	return listen(c, config, func() {})
+	return ListenConfig{}.ListenPacket(c, config)
+}
+
+// ListenPacket is [ListenPacket] with these limits.
+func (lc ListenConfig) ListenPacket(c net.PacketConn, config *tls.Config) (net.Listener, error) {
+	return lc.listen(c, config, func() {})
 }
 
 type listener struct {
 	inner       *quicgo.Listener
 	gate        *gate
+	unyielded   int // packets
 	openings    openings
 	socketDrops *socketDrops
 	lines       chan net.Conn
@@ -52,17 +82,22 @@ type listener struct {
 	gone chan struct{} // closed once the socket is released
 }
 
-func listen(c net.PacketConn, config *tls.Config, release func()) (net.Listener, error) {
+func (lc ListenConfig) listen(c net.PacketConn, config *tls.Config, release func()) (net.Listener, error) {
 	config = withProtocols(config, StreamProtocol, DatagramProtocol)
 	if len(config.Certificates) == 0 && config.GetCertificate == nil && config.GetConfigForClient == nil {
 		release()
 		return nil, errors.New("a QUIC listener needs a TLS configuration with a certificate")
 	}
-	l := &listener{gate: newGate(), socketDrops: newSocketDrops(c), lines: make(chan net.Conn), gone: make(chan struct{})}
-	s := &socket{PacketConn: c, openings: &l.openings, datagrams: func() bool { return l.datagramConns.Load() > 0 }}
+	memory := cmp.Or(lc.MaxMemory, DefaultMaxMemory)
+	if memory < minMemory {
+		release()
+		return nil, fmt.Errorf("a QUIC listener needs at least %d MiB of memory, not %d bytes", minMemory>>20, memory)
+	}
+	l := &listener{gate: newGate(memory), socketDrops: newSocketDrops(c), lines: make(chan net.Conn), gone: make(chan struct{})}
+	s := &socket{PacketConn: c, openings: &l.openings, pace: l.pace, datagrams: func() bool { return l.datagramConns.Load() > 0 }}
 	t := &quicgo.Transport{
 		Conn:                s.forQUIC(),
-		ConnContext:         l.gate.admit,
+		ConnContext:         l.gate.attach,
 		VerifySourceAddress: func(net.Addr) bool { return l.gate.crowded() },
 	}
 	var err error
@@ -81,13 +116,25 @@ func listen(c net.PacketConn, config *tls.Config, release func()) (net.Listener,
 }
 
 func (l *listener) config(client *quicgo.ClientInfo) (*quicgo.Config, error) {
-	config := l.gate.config()
 	opening := l.openings.of(client.RemoteAddr)
+	config, err := l.gate.admit(client.RemoteAddr, opening.datagrams)
+	if err != nil {
+		return nil, err
+	}
 	config.InitialPacketSize = opening.packetSize()
 	if opening.datagrams {
 		config.Tracer = countDrops
 	}
 	return config, nil
+}
+
+// pace lets connections handle their packets before more are read, so that
+// a backlog stays in the kernel's buffer and not in a queue for each of them.
+func (l *listener) pace(packets int) {
+	if l.unyielded += packets; l.unyielded >= yieldEvery {
+		l.unyielded = 0
+		runtime.Gosched()
+	}
 }
 
 func (l *listener) Addr() net.Addr { return l.inner.Addr() }
@@ -129,13 +176,23 @@ func (l *listener) serveAll() {
 }
 
 func (l *listener) serve(conn *quicgo.Conn) {
-	defer l.gate.openWindow(conn)()
+	k := &link{conn: conn, socketDrops: l.socketDrops, lease: leaseOf(conn)}
+	k.flight = &flight{stats: conn.ConnectionStats, lease: k.lease, paid: firstFlight}
 	if conn.ConnectionState().TLS.NegotiatedProtocol == DatagramProtocol {
-		l.serveDatagrams(conn)
+		l.serveDatagrams(k)
 	} else {
-		l.serveStreams(conn)
+		l.serveStreams(k)
 	}
 	_ = conn.CloseWithError(noError, "no line is open") // never fails
+}
+
+// afford takes n bytes for k's connection, or ends it.
+func afford(k *link, n int64) bool {
+	ok := k.lease.take(n)
+	if !ok {
+		_ = k.conn.CloseWithError(noMemory, "the server is short of memory") // never fails
+	}
+	return ok
 }
 
 // offer hands line to Accept, or closes it.
@@ -149,8 +206,12 @@ func (l *listener) offer(conn *quicgo.Conn, line net.Conn) {
 	line.Close()
 }
 
-// serveDatagrams returns when conn is no longer needed.
-func (l *listener) serveDatagrams(conn *quicgo.Conn) {
+// serveDatagrams returns when the connection is no longer needed.
+func (l *listener) serveDatagrams(k *link) {
+	conn := k.conn
+	if !afford(k, inboxCost) {
+		return
+	}
 	ctx, cancel := context.WithTimeout(l.ctx, idleLimit)
 	first, err := conn.ReceiveDatagram(ctx)
 	cancel()
@@ -159,7 +220,7 @@ func (l *listener) serveDatagrams(conn *quicgo.Conn) {
 	}
 	needed, done := context.WithCancel(conn.Context())
 	defer done()
-	line, err := newDatagramLine(&link{conn: conn, socketDrops: l.socketDrops}, done, first)
+	line, err := newDatagramLine(k, done, first)
 	if err != nil {
 		return
 	}
@@ -170,9 +231,16 @@ func (l *listener) serveDatagrams(conn *quicgo.Conn) {
 	flushDatagrams(conn)
 }
 
-// serveStreams returns when conn is no longer needed: its lines are closed, and
-// the client has said farewell or has opened no other for too long.
-func (l *listener) serveStreams(conn *quicgo.Conn) {
+// serveStreams returns when the connection is no longer needed: its lines are
+// closed, and the client has said farewell or has opened no other for too long.
+func (l *listener) serveStreams(k *link) {
+	conn := k.conn
+	go func() {
+		// Nothing else would empty quic-go's queue of them.
+		if _, err := conn.ReceiveDatagram(conn.Context()); err == nil {
+			_ = conn.CloseWithError(noError, "a datagram on a connection for streams") // never fails
+		}
+	}()
 	ctx, cancel := context.WithTimeout(l.ctx, idleLimit)
 	first, err := conn.AcceptStream(ctx)
 	cancel()
@@ -191,8 +259,12 @@ func (l *listener) serveStreams(conn *quicgo.Conn) {
 		}
 	}
 	go func() {
-		k := &link{conn: conn}
+		accepted := int64(0)
 		for stream, err := first, error(nil); err == nil; stream, err = conn.AcceptStream(conn.Context()) {
+			// A stream can outlast its line, so a place stays paid for once it is used.
+			if accepted++; accepted > 1 && accepted <= k.lease.streams && !afford(k, streamBuffers) {
+				return
+			}
 			report(+1)
 			l.offer(conn, newStreamLine(k, stream, func() { report(-1) }))
 		}

@@ -16,6 +16,9 @@ const (
 
 	// datagramIDLength marks a datagram connection. quic-go's default is 4.
 	datagramIDLength = 5
+
+	// maxOpenings is four times quic-go's queue of packets for new connections.
+	maxOpenings = 4096
 )
 
 // An opening is what a client's Initial packet showed.
@@ -49,7 +52,7 @@ func (o *openings) note(packet []byte, from net.Addr) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	// An entry is needed only until quic-go has handled its packet.
-	if o.byAddr == nil || len(o.byAddr) == maxConnections {
+	if o.byAddr == nil || len(o.byAddr) == maxOpenings {
 		o.byAddr = map[string]opening{}
 	}
 	o.byAddr[from.String()] = opening{narrow: len(packet) < widePacket, datagrams: sourceIDLength == datagramIDLength}

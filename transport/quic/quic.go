@@ -46,6 +46,8 @@ const (
 
 	// noError is the code with which streams and connections are closed.
 	noError = 0
+	// noMemory is the code with which a listener ends a connection that it cannot afford.
+	noMemory = 0x6d656d
 )
 
 func newConfig() *quicgo.Config {
@@ -69,8 +71,11 @@ func withProtocols(config *tls.Config, protocols ...string) *tls.Config {
 	return config
 }
 
-// explainSilence makes quic-go's idle timeout one of the test's timeouts.
-func explainSilence(err error) error {
+// explainEnd makes the end of a connection one of a test's kinds of failure.
+func explainEnd(err error) error {
+	if end, ok := errors.AsType[*quicgo.ApplicationError](err); ok && end.ErrorCode == noMemory {
+		return measure.Busy.Errorf("the server has no memory left for this QUIC connection: %w", err)
+	}
 	if _, silent := errors.AsType[*quicgo.IdleTimeoutError](err); silent {
 		return measure.TimedOut.Errorf("nothing came from the peer: %w", err)
 	}

@@ -2,7 +2,6 @@ package quic
 
 import (
 	"bytes"
-	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -11,7 +10,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	quicgo "github.com/quic-go/quic-go"
 	"go.uber.org/goleak"
@@ -157,6 +155,10 @@ func TestCertificatesAreVerified(t *testing.T) {
 }
 
 func TestBadArguments(t *testing.T) {
+	server, _ := configs(t)
+	if _, err := (ListenConfig{MaxMemory: minMemory - 1}).Listen("127.0.0.1:0", server); err == nil || !strings.Contains(err.Error(), "32 MiB") {
+		t.Errorf("too little memory: %v", err)
+	}
 	if _, err := Listen("127.0.0.1:0", nil); err == nil || !strings.Contains(err.Error(), "certificate") {
 		t.Errorf("no certificate: %v", err)
 	}
@@ -199,41 +201,6 @@ func TestLinesOutliveTheListenerAndThenFreeThePort(t *testing.T) {
 	c, err := net.ListenPacket("udp", ln.Addr().String())
 	must(t, err)
 	c.Close()
-}
-
-func TestGateLimits(t *testing.T) {
-	g := newGate()
-	ctx, end := context.WithCancel(t.Context())
-	admitted := func(ip string, tries int) (n int) {
-		for range tries {
-			if _, err := g.admit(ctx, &quicgo.ClientInfo{RemoteAddr: &net.UDPAddr{IP: net.ParseIP(ip)}}); err == nil {
-				n++
-			}
-		}
-		return n
-	}
-	got := [4]int{admitted("2001:db8::1", 3000), admitted("2001:db8::2", 1), admitted("127.0.0.1", 3000), admitted("127.0.0.2", 1)}
-	if want := [4]int{maxPerAddress, 0, maxConnections - maxPerAddress, 0}; got != want {
-		t.Errorf("admitted %v, want %v", got, want)
-	}
-	if config := g.config(); config.MaxIncomingStreams != crowdedStreams {
-		t.Errorf("%d streams in a crowd", config.MaxIncomingStreams)
-	}
-	end()
-	for g.crowded() {
-		time.Sleep(time.Millisecond)
-	}
-
-	a, b := new(quicgo.Conn), new(quicgo.Conn)
-	reclaimA := g.openWindow(a)
-	defer g.openWindow(b)()
-	if !g.grow(a, windowBudget) || g.grow(b, 1) {
-		t.Error("the budget is not the limit")
-	}
-	reclaimA()
-	if g.grow(a, 1) || !g.grow(b, windowBudget) {
-		t.Error("an ended connection kept its part of the budget")
-	}
 }
 
 // BenchmarkDatagrams reports the share of datagrams that went missing for any

@@ -16,8 +16,9 @@ import (
 // A socket stands between quic-go and a PacketConn.
 type socket struct {
 	net.PacketConn
-	openings  *openings   // nil if it dials
-	datagrams func() bool // reports whether it carries any datagram line
+	openings  *openings         // nil if it dials
+	datagrams func() bool       // reports whether it carries any datagram line
+	pace      func(packets int) // is called after each of a listener's reads, and may wait
 
 	unsent atomic.Pointer[error] // why the last Initial packet of a dial did not leave
 }
@@ -89,6 +90,7 @@ func (s *socket) ReadFrom(b []byte) (int, net.Addr, error) {
 	n, from, err := s.PacketConn.ReadFrom(b)
 	if err == nil && s.openings != nil {
 		s.openings.note(b[:n], from)
+		s.pace(1)
 	}
 	return n, from, err
 }
@@ -145,6 +147,7 @@ func (s *kernelSocket) ReadBatch(messages []ipv4.Message, flags int) (int, error
 			m := &messages[i]
 			s.openings.note(m.Buffers[0][:m.N], m.Addr)
 		}
+		s.pace(n)
 	}
 	return n, err
 }

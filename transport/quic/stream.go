@@ -22,12 +22,13 @@ type streamLine struct {
 	release func() // called once, by Close
 
 	closed   atomic.Bool
-	writing  sync.Mutex // quic-go forbids Close during a Write
-	deadline sync.Mutex // keeps a caller from lifting Close's deadline
+	wake     chan struct{} // closed to free a Write that the flight holds
+	writing  sync.Mutex    // quic-go forbids Close during a Write
+	deadline sync.Mutex    // keeps a caller from lifting Close's deadline
 }
 
 func newStreamLine(k *link, stream *quicgo.Stream, release func()) *streamLine {
-	return &streamLine{share: share{link: k}, stream: stream, release: release}
+	return &streamLine{share: share{link: k}, stream: stream, release: release, wake: make(chan struct{})}
 }
 
 func (k *link) openStream(ctx context.Context, release func()) (*streamLine, error) {
@@ -40,7 +41,7 @@ func (k *link) openStream(ctx context.Context, release func()) (*streamLine, err
 	case ctx.Err() == nil && limited.Err() != nil:
 		return nil, fmt.Errorf("open a QUIC stream: the peer allowed no more on this connection within %v", streamWait)
 	default:
-		return nil, fmt.Errorf("open a QUIC stream: %w", err)
+		return nil, fmt.Errorf("open a QUIC stream: %w", explainEnd(err))
 	}
 }
 
@@ -52,6 +53,10 @@ func (l *streamLine) Read(b []byte) (int, error) {
 func (l *streamLine) Write(b []byte) (int, error) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
+	if f := l.link.flight; f != nil {
+		n, err := f.write(l.stream, b, l.wake)
+		return n, l.explain(err)
+	}
 	n, err := l.stream.Write(b)
 	return n, l.explain(err)
 }
@@ -66,7 +71,7 @@ func (l *streamLine) explain(err error) error {
 	if stopped, ok := errors.AsType[*quicgo.StreamError](err); ok && stopped.Remote && stopped.ErrorCode == noError {
 		return fmt.Errorf("the peer closed the line: %w", err)
 	}
-	return explainSilence(err)
+	return explainEnd(err)
 }
 
 // Close frees a blocked Write with a deadline, because cancelling it would
@@ -79,6 +84,7 @@ func (l *streamLine) Close() error {
 	l.deadline.Lock()
 	_ = l.stream.SetWriteDeadline(time.Unix(1, 0)) // never fails
 	l.deadline.Unlock()
+	close(l.wake)
 
 	l.writing.Lock()
 	_ = l.stream.Close() // fails only if the peer has closed its line

@@ -63,13 +63,11 @@ func TestHalfOpenHandshakeIsShed(t *testing.T) {
 		defer cancel()
 		_, _ = w.dialer(Streams).Dial(ctx) // gone before the answer
 		g := w.ln.(*listener).gate
-		for _, want := range []int{1, 0} {
+		for _, want := range []int64{1, 0} {
 			time.Sleep(4 * time.Second)
-			g.mu.Lock()
-			if g.connections != want {
-				t.Errorf("%d connections, want %d", g.connections, want)
+			if got := g.count(); got != want {
+				t.Errorf("%d connections, want %d", got, want)
 			}
-			g.mu.Unlock()
 		}
 	})
 }

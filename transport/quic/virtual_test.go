@@ -15,6 +15,7 @@ import (
 	quicgo "github.com/quic-go/quic-go"
 	"github.com/quic-go/quic-go/testutils/simnet"
 
+	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -308,17 +309,17 @@ func TestCrowdedListenerValidatesAddresses(t *testing.T) {
 		}
 		alone := roundTrips()
 		for range crowd {
-			_, err := w.ln.(*listener).gate.admit(t.Context(), &quicgo.ClientInfo{})
+			_, err := w.ln.(*listener).gate.admit(nil, false)
 			must(t, err)
 		}
 		if crowded := roundTrips(); alone != 1 || crowded != 2 {
 			t.Errorf("%d round trips alone and %d in a crowd, want 1 and 2", alone, crowded)
 		}
-		for range maxConnections {
-			_, _ = w.ln.(*listener).gate.admit(t.Context(), &quicgo.ClientInfo{}) // until it is full
-		}
-		if _, err := d.Dial(t.Context()); err == nil || !strings.Contains(err.Error(), "full") {
-			t.Errorf("dial to a full listener: %v", err)
+		fill(w.ln.(*listener).gate, nil, false)
+		client, err := speedtest.NewClient(speedtest.Config{}, d)
+		must(t, err)
+		if _, err := client.Run(t.Context()); !errors.Is(err, speedtest.ErrBusy) || !strings.Contains(err.Error(), "full") {
+			t.Errorf("a test at a full listener: %v", err)
 		}
 	})
 }

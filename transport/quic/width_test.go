@@ -148,11 +148,11 @@ func TestRebindingIsFollowedAtFullSize(t *testing.T) {
 func TestOpeningsAreBounded(t *testing.T) {
 	var o openings
 	packet := append([]byte{0xc0, 0, 0, 0, 1, 255}, make([]byte, narrowPacket)...)
-	for port := range 3 * maxConnections {
+	for port := range 3 * maxOpenings {
 		o.note(packet, &net.UDPAddr{Port: port})
 		o.note(packet[:port%narrowPacket], &net.UDPAddr{})
 	}
-	if len(o.byAddr) > maxConnections {
+	if len(o.byAddr) > maxOpenings {
 		t.Errorf("%d are held", len(o.byAddr))
 	}
 }
