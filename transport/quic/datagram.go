@@ -93,6 +93,7 @@ func (l *datagramLine) fillInbox() {
 			}
 			return
 		}
+		l.link.read.Add(int64(len(b)))
 		if len(l.inbox) == room && room < inboxSize && l.link.lease.grow(int64(room)*datagramCost) {
 			room *= 2
 		}

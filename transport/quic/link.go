@@ -3,6 +3,7 @@ package quic
 import (
 	"net"
 	"sync"
+	"sync/atomic"
 
 	quicgo "github.com/quic-go/quic-go"
 
@@ -17,6 +18,8 @@ type link struct {
 	lease  *lease
 	flight *flight
 
+	read atomic.Int64 // bytes taken from quic-go
+
 	mu sync.Mutex
 	// These count the packets that are in some line's share, or predate the link.
 	lost, sent uint64
@@ -25,6 +28,20 @@ type link struct {
 func newLink(conn *quicgo.Conn) *link {
 	before := conn.ConnectionStats()
 	return &link{conn: conn, lost: before.PacketsLost, sent: before.PacketsSent}
+}
+
+// abandon ends a listener's connection for want of memory.
+func (k *link) abandon() {
+	_ = k.conn.CloseWithError(noMemory, "the server is short of memory") // never fails
+}
+
+// afford takes n bytes for a listener's connection, or ends it.
+func (k *link) afford(n int64) bool {
+	ok := k.lease.take(n)
+	if !ok {
+		k.abandon()
+	}
+	return ok
 }
 
 // A share is one line's part of a link.

@@ -34,6 +34,13 @@ type ListenConfig struct {
 	// and the data that they hold, at least 32 MiB. When little is left, windows
 	// stop growing, and then new connections are refused.
 	MaxMemory int64
+
+	// MaxHeap, if set, is a last resort against clients that make quic-go hold more
+	// than was reserved. While the whole process's live heap is larger, the listener
+	// reads slowly, forces collections, and ends the connections of one address
+	// after another, starting with the one that has the most unread data. Set it
+	// above all that the program needs.
+	MaxHeap int64
 }
 
 // Listen serves stream and datagram clients alike on a UDP "host:port". The
@@ -69,6 +76,7 @@ type listener struct {
 	inner       *quicgo.Listener
 	gate        *gate
 	unyielded   int // packets
+	guard       heapGuard
 	openings    openings
 	socketDrops *socketDrops
 	lines       chan net.Conn
@@ -93,7 +101,7 @@ func (lc ListenConfig) listen(c net.PacketConn, config *tls.Config, release func
 		release()
 		return nil, fmt.Errorf("a QUIC listener needs at least %d MiB of memory, not %d bytes", minMemory>>20, memory)
 	}
-	l := &listener{gate: newGate(memory), socketDrops: newSocketDrops(c), lines: make(chan net.Conn), gone: make(chan struct{})}
+	l := &listener{gate: newGate(memory), guard: heapGuard{limit: lc.MaxHeap}, socketDrops: newSocketDrops(c), lines: make(chan net.Conn), gone: make(chan struct{})}
 	s := &socket{PacketConn: c, openings: &l.openings, pace: l.pace, datagrams: func() bool { return l.datagramConns.Load() > 0 }}
 	t := &quicgo.Transport{
 		Conn:                s.forQUIC(),
@@ -131,6 +139,7 @@ func (l *listener) config(client *quicgo.ClientInfo) (*quicgo.Config, error) {
 // pace lets connections handle their packets before more are read, so that
 // a backlog stays in the kernel's buffer and not in a queue for each of them.
 func (l *listener) pace(packets int) {
+	l.guard.check(packets)
 	if l.unyielded += packets; l.unyielded >= yieldEvery {
 		l.unyielded = 0
 		runtime.Gosched()
@@ -178,21 +187,14 @@ func (l *listener) serveAll() {
 func (l *listener) serve(conn *quicgo.Conn) {
 	k := &link{conn: conn, socketDrops: l.socketDrops, lease: leaseOf(conn)}
 	k.flight = &flight{stats: conn.ConnectionStats, lease: k.lease, paid: firstFlight}
+	l.guard.links.Store(k, nil)
+	defer l.guard.links.Delete(k)
 	if conn.ConnectionState().TLS.NegotiatedProtocol == DatagramProtocol {
 		l.serveDatagrams(k)
 	} else {
 		l.serveStreams(k)
 	}
 	_ = conn.CloseWithError(noError, "no line is open") // never fails
-}
-
-// afford takes n bytes for k's connection, or ends it.
-func afford(k *link, n int64) bool {
-	ok := k.lease.take(n)
-	if !ok {
-		_ = k.conn.CloseWithError(noMemory, "the server is short of memory") // never fails
-	}
-	return ok
 }
 
 // offer hands line to Accept, or closes it.
@@ -209,7 +211,7 @@ func (l *listener) offer(conn *quicgo.Conn, line net.Conn) {
 // serveDatagrams returns when the connection is no longer needed.
 func (l *listener) serveDatagrams(k *link) {
 	conn := k.conn
-	if !afford(k, inboxCost) {
+	if !k.afford(inboxCost) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(l.ctx, idleLimit)
@@ -262,7 +264,7 @@ func (l *listener) serveStreams(k *link) {
 		accepted := int64(0)
 		for stream, err := first, error(nil); err == nil; stream, err = conn.AcceptStream(conn.Context()) {
 			// A stream can outlast its line, so a place stays paid for once it is used.
-			if accepted++; accepted > 1 && accepted <= k.lease.streams && !afford(k, streamBuffers) {
+			if accepted++; accepted > 1 && accepted <= k.lease.streams && !k.afford(streamBuffers) {
 				return
 			}
 			report(+1)

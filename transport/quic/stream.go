@@ -47,6 +47,7 @@ func (k *link) openStream(ctx context.Context, release func()) (*streamLine, err
 
 func (l *streamLine) Read(b []byte) (int, error) {
 	n, err := l.stream.Read(b)
+	l.link.read.Add(int64(n))
 	return n, l.explain(err)
 }
 
