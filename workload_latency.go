@@ -48,6 +48,7 @@ type latency struct {
 
 	// These belong to the loaded prober while it runs.
 	origin       time.Time
+	leastGap     time.Duration
 	intervals    []LatencyInterval
 	counted      meter.Sequence // a probe may have several events
 	unsummarised map[int]*meter.Histogram
@@ -108,9 +109,9 @@ func (l *latency) loadedGap(time.Duration) time.Duration {
 		target = defaultUDPRate * Rate(l.config.Streams)
 	}
 	if rate == 0 || target > 0 && rate >= target/2 || elapsed < 2*l.line.machine.Agreement().Spec.RTT+maxProbeGap {
-		return 0
+		return l.leastGap
 	}
-	return time.Duration(min(probeOnWire*8/probeShare/float64(rate), maxProbeGap.Seconds()) * 1e9)
+	return max(l.leastGap, time.Duration(min(probeOnWire*8/probeShare/float64(rate), maxProbeGap.Seconds())*1e9))
 }
 
 func (l *latency) probe(round int) error { return l.probers[round].Run(l.alive, l.sender(round)) }
@@ -139,6 +140,10 @@ func onLatencyLine(err error) error {
 // start begins to probe once the warm-up is over.
 func (l *latency) start() {
 	l.origin = finetime.Now().Add(l.config.Warmup)
+	// If the idle probes had to back off for most of their time, the path is too slow for more.
+	if gap := idleTime / time.Duration(l.summary(measure.Idle).Sent); l.lossy && gap > 2*probeInterval {
+		l.leastGap = min(3*gap, maxProbeGap)
+	}
 	l.running.Go(func() {
 		defer close(l.loaded)
 		select {

@@ -3,6 +3,7 @@ package linetest
 import (
 	"context"
 	"errors"
+	"math"
 	"net"
 	"runtime"
 	"syscall"
@@ -73,7 +74,7 @@ func levelBuffer(conn net.PacketConn) func(context.Context, *speedtest.Request) 
 
 func serve(tb testing.TB, run func(*speedtest.Server) error) {
 	tb.Helper()
-	server, ended := new(speedtest.Server), make(chan error, 1)
+	server, ended := newServer(), make(chan error, 1)
 	go func() { ended <- run(server) }()
 	tb.Cleanup(func() {
 		tb.Helper()
@@ -94,7 +95,7 @@ func serve(tb testing.TB, run func(*speedtest.Server) error) {
 // Each dial calls open, serves the second line and returns the first. Calls to
 // open never overlap. The server stops when the test ends.
 func Pairs[C, S transport.Line](tb testing.TB, open func() (client C, server S, err error)) transport.Dialer {
-	server := new(speedtest.Server)
+	server := newServer()
 	tb.Cleanup(func() { _ = server.Close() })
 	turn := make(chan struct{}, 1) // unlike a mutex, it lets a dial give up
 	return transport.DialerFunc(func(ctx context.Context) (transport.Line, error) {
@@ -111,4 +112,10 @@ func Pairs[C, S transport.Line](tb testing.TB, open func() (client C, server S, 
 		go server.ServeLine(context.Background(), far) //nolint:errcheck // the client is told
 		return near, nil
 	})
+}
+
+// newServer returns a server for one test's own traffic. A budget would only get in the
+// way of its figures.
+func newServer() *speedtest.Server {
+	return &speedtest.Server{Limits: speedtest.Limits{MaxMemory: math.MaxInt64, MaxSocketBuffers: math.MaxInt64, MaxReports: math.MaxInt32}}
 }

@@ -211,6 +211,12 @@ func TestProbesLeaveASlowPathToTheLoad(t *testing.T) {
 			t.Errorf("%d slots were missed", res.Latency.Loaded.MissedSlots)
 		}
 	})
+	virtual(t, "paced", func(t *testing.T) {
+		path := symmetric(netsim.Link{Delay: ms, Rate: 40_000, Queue: 300 * ms})
+		if got := succeed(t, speedtest.Config{Latency: true, Rate: 5000}, servePackets(t, new(speedtest.Server), path)).Upload.Receiver; got.Lost != 0 {
+			t.Errorf("the load has %+v", got)
+		}
+	})
 	virtual(t, "idle", func(t *testing.T) {
 		path := symmetric(netsim.Link{Delay: ms, Rate: 48_000, Queue: time.Second})
 		res := succeed(t, speedtest.Config{Latency: true, Duration: time.Second}, serveStreams(t, new(speedtest.Server), path))

@@ -42,7 +42,7 @@ func withHost(host, address string) string {
 }
 
 // listen opens HOST:PORT, HOST or unix:PATH.
-func (f listenFlags) listen(ctx context.Context, address string) (*endpoint, error) {
+func (f listenFlags) listen(ctx context.Context, address string, limits quic.ListenConfig) (*endpoint, error) {
 	path, err := unixPath(address, f.socket(), f.QUIC)
 	if err != nil {
 		return nil, err
@@ -95,7 +95,7 @@ func (f listenFlags) listen(ctx context.Context, address string) (*endpoint, err
 			e.protocols = "TLS and QUIC"
 		}
 		// The socket stays open until the process ends, for lines that outlive the listener.
-		ln, err := quic.ListenPacket(packets, config)
+		ln, err := limits.ListenPacket(packets, config)
 		if err != nil {
 			return nil, usagef("--quic: %w", err)
 		}

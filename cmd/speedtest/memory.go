@@ -11,6 +11,8 @@ import (
 const (
 	// spareMemory is what a server holds outside --max-memory, for large buffers.
 	spareMemory = 64 << 20
+	// minQUICMemory is the least that a QUIC listener takes.
+	minQUICMemory = 32 << 20
 	// Memory is given back every idleCheck if the runtime holds more than idleMemory, and no
 	// line is being served.
 	idleCheck  = 5 * time.Second
@@ -22,7 +24,7 @@ const (
 // test left behind: a process that allocates nothing would keep that for minutes.
 func tendMemory(lines int64, idle func() bool) {
 	if debug.SetMemoryLimit(-1) == math.MaxInt64 {
-		debug.SetMemoryLimit(min(lines, math.MaxInt64-spareMemory) + spareMemory)
+		debug.SetMemoryLimit(lines + spareMemory)
 	}
 	if idle == nil {
 		return

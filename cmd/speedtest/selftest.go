@@ -9,6 +9,7 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/transport"
+	"github.com/speedtest/speedtest/transport/quic"
 )
 
 type selftestCmd struct {
@@ -42,7 +43,7 @@ func (c *selftestCmd) Run(ctx context.Context, con *console) error {
 	// The server is there for this test alone, so it sets the test no limits.
 	server := &speedtest.Server{
 		Limits: speedtest.Limits{
-			MaxDuration: math.MaxInt64, MaxSocketBuffers: math.MaxInt64,
+			MaxDuration: math.MaxInt64, MaxSocketBuffers: math.MaxInt64, MaxMemory: math.MaxInt64, MaxReports: math.MaxInt32,
 			MaxLines: math.MaxInt32, MaxLinesPerAddress: math.MaxInt32,
 		},
 		Trusted: []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128")},
@@ -50,7 +51,7 @@ func (c *selftestCmd) Run(ctx context.Context, con *console) error {
 	defer server.Close()
 
 	return c.test(ctx, con, c.Unix, func(ctx context.Context, cfg speedtest.Config) (transport.Dialer, error) {
-		end, err := listenFlags{TLS: c.TLS, QUIC: c.QUIC, socketFlags: c.socketFlags}.listen(ctx, address)
+		end, err := listenFlags{TLS: c.TLS, QUIC: c.QUIC, socketFlags: c.socketFlags}.listen(ctx, address, quic.ListenConfig{MaxMemory: 64 << 30})
 		if err != nil {
 			return nil, err
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/exporter"
+	"github.com/speedtest/speedtest/transport/quic"
 )
 
 type serveCmd struct {
@@ -39,7 +40,7 @@ type limitFlags struct {
 	MaxTests           *int            `placeholder:"N" field:"MaxTests" help:"Tests at once; with 1, other clients are told that it is busy (default none)."`
 	MaxLines           *int            `placeholder:"N" field:"MaxLines" help:"Lines at once; each stream is one (default 4096)."`
 	MaxLinesPerAddress *int            `placeholder:"N" field:"MaxLinesPerAddress" help:"Lines at once from one address (default 1024)."`
-	MaxMemory          *byteSize       `placeholder:"SIZE" field:"MaxMemory" help:"Total of the memory that lines cannot do without (default 320M)."`
+	MaxMemory          *byteSize       `placeholder:"SIZE" field:"MaxMemory" help:"Total of the memory that lines cannot do without (default 320M). QUIC gets three fifths as much again."`
 	MaxSocketBuffers   *byteSize       `placeholder:"SIZE" field:"MaxSocketBuffers" help:"Total of the socket buffers beyond that (default 128M)."`
 	MaxReports         *int            `placeholder:"N" field:"MaxReports" help:"Interval reports and probes a second (default 16000)."`
 	MaxRate            *speedtest.Rate `placeholder:"RATE" field:"MaxRate" help:"Highest rate of a direction, over all streams (default none)."`
@@ -65,7 +66,7 @@ func (f limitFlags) Validate() error {
 }
 
 func (f limitFlags) memory() int64 {
-	return cmp.Or(int64(orZero(f.MaxMemory)), speedtest.DefaultMaxMemory)
+	return min(cmp.Or(int64(orZero(f.MaxMemory)), speedtest.DefaultMaxMemory), 1<<50) // which leaves room to add to it
 }
 
 func (f limitFlags) limits() speedtest.Limits {
@@ -104,8 +105,14 @@ func (c *serveCmd) Run(interrupt context.Context, con *console) error {
 		return err
 	}
 	defer server.Close()
-	tendMemory(c.memory(), func() bool { return server.Stats().ActiveLines == 0 })
-	end, err := c.listen(ctx, address)
+	heap, quicLimits := c.memory(), quic.ListenConfig{}
+	if c.QUIC {
+		quicLimits.MaxMemory = max(heap/5*3, minQUICMemory)
+		heap += quicLimits.MaxMemory
+		quicLimits.MaxHeap = heap + spareMemory
+	}
+	tendMemory(heap, func() bool { return server.Stats().ActiveLines == 0 })
+	end, err := c.listen(ctx, address, quicLimits)
 	if err != nil {
 		return err
 	}
