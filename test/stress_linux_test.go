@@ -195,7 +195,7 @@ func (s *stalledServer) besiege(t *testing.T, g siege, command, flags string) (s
 }
 
 func (s *stalledServer) metric(name string) float64 {
-	response := must(http.Get(s.metrics)) //nolint:noctx // the test's own timeout bounds it
+	response := must(http.Get(s.metrics)) //nolint:noctx,bodyclose // the test's own timeout bounds it, and must hides the close
 	defer response.Body.Close()
 	found := regexp.MustCompile(`(?m)^` + name + ` (.*)$`).FindSubmatch(must(io.ReadAll(response.Body)))
 	return must(strconv.ParseFloat(string(found[1]), 64))

@@ -34,9 +34,10 @@ func (l *Line) WatchBuffers(budget BufferBudget) {
 	}
 }
 
-// NoteRead counts bytes that have been read, and NoteWriting those about to be written by
-// a fast path.
-func (l *Line) NoteRead(bytes int)    { l.note(&l.receiving, sock.Receive, bytes) }
+// NoteRead counts bytes that have been read.
+func (l *Line) NoteRead(bytes int) { l.note(&l.receiving, sock.Receive, bytes) }
+
+// NoteWriting counts bytes that a fast path is about to write.
 func (l *Line) NoteWriting(bytes int) { l.note(&l.sending, sock.Send, bytes) }
 
 func (l *Line) note(w *bufferWatch, side sock.Side, bytes int) {

@@ -1,6 +1,7 @@
 package meter
 
 import (
+	"slices"
 	"time"
 
 	"github.com/speedtest/speedtest/stats"
@@ -54,7 +55,7 @@ func (t *Timeline) Add(stream int, marks ...Mark) {
 // it, which only joins their intervals.
 func (t *Timeline) Thin(stream, most int) {
 	if pending := t.tracks[stream].pending; len(pending) > most {
-		t.tracks[stream].pending = append(pending[:most-1], pending[len(pending)-1])
+		t.tracks[stream].pending = slices.Delete(pending, most-1, len(pending)-1)
 	}
 }
 
