@@ -42,6 +42,7 @@ const (
 	FindingOutage         = "outage"
 	FindingLoadPaused     = "load_paused"
 	FindingClientMoved    = "client_moved"
+	FindingServerBuffers  = "server_buffers"
 	FindingNotIdle        = "not_idle"
 )
 
@@ -103,9 +104,20 @@ func (r *Result) explain(records []measure.Line) {
 	}
 	if flatOut {
 		r.explainCPU(&client, &server)
+		r.explainBudget(&server)
 	}
 	r.explainOthers(server.otherTraffic, len(records))
 	r.explainMoves()
+}
+
+// explainBudget is for buffers that were held back. Small ones limit the window, and at high
+// rates cost CPU.
+func (r *Result) explainBudget(server *endEvidence) {
+	limited := slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Code == FindingReceiveWindow || f.Code == FindingSendBuffer })
+	if server.buffersHeld && (limited || r.ServerCPU != nil && *r.ServerCPU >= limitedShare) {
+		r.addFinding(FindingServerBuffers, "", "The server kept its socket buffers small, to stay within its limit on them, and that may have lowered the rate. "+
+			"Use fewer streams, or raise its --max-socket-buffers.")
+	}
 }
 
 func (r *Result) explainMoves() {
@@ -127,6 +139,7 @@ type endEvidence struct {
 	fallback     string
 	stalled      time.Duration
 	stamped      bool
+	buffersHeld  bool
 	cpuLimit     int64
 	otherTraffic int64
 }
@@ -134,6 +147,7 @@ type endEvidence struct {
 func (e *endEvidence) add(s *measure.Report) {
 	e.fallback, e.stalled = cmp.Or(e.fallback, s.Fallback), max(e.stalled, s.Stalled)
 	e.cpuLimit, e.otherTraffic = max(e.cpuLimit, s.CPULimit), max(e.otherTraffic, s.OtherTraffic)
+	e.buffersHeld = e.buffersHeld || s.BuffersHeld
 	e.stamped = e.stamped || s.Receiving != nil && s.Receiving.Stamped
 }
 
@@ -309,17 +323,13 @@ func (f *flowEvidence) windows() {
 		share := float64(*d) / float64(*path.Busy)
 		return 100 * share, share >= limitedShare
 	}
-	cause := ""
-	if slices.ContainsFunc(f.records, func(l measure.Line) bool { _, server := l.Ends(); return server.BuffersHeld }) {
-		cause = " The server kept its buffers small, to stay within its limit on them."
-	}
 	// A forwarder closes its window whenever the rest of the path is the slower part.
 	if percent, mostly := limited(path.ReceiveWindowLimited); mostly && firstHopIsThePath(&f.records[0], path) {
 		f.add(FindingReceiveWindow, "The first hop's receive window held the sender back %.0f%% of the time: "+
-			"the other side reads slowly, or its buffer is too small for this round trip.%s", percent, cause)
+			"the other side reads slowly, or its buffer is too small for this round trip.", percent)
 	}
 	if percent, mostly := limited(path.SendBufferLimited); mostly {
-		f.add(FindingSendBuffer, "The sender's socket buffer held it back %.0f%% of the time: it is too small for this round trip.%s", percent, cause)
+		f.add(FindingSendBuffer, "The sender's socket buffer held it back %.0f%% of the time: it is too small for this round trip.", percent)
 	}
 }
 

@@ -63,7 +63,8 @@ func TestFindingsFollowTheirEvidence(t *testing.T) {
 		"two ends with time to spare": {func(u upload) { u.OneProcess, u.ClientCPU, u.ServerCPU = true, new(1.0), new(1.0) }, "", ""},
 
 		"a small buffer":              {func(u upload) { u.Upload.Path = limited(time.Second / 2) }, FindingSendBuffer, "50%"},
-		"the server's budget":         {func(u upload) { u.Upload.Path, u.server.BuffersHeld = limited(time.Second), true }, FindingSendBuffer, "server kept its buffers small"},
+		"the server's budget":         {func(u upload) { u.ServerCPU, u.server.BuffersHeld = new(0.6), true }, FindingServerBuffers, "buffers small"},
+		"a budget that did no harm":   {func(u upload) { u.ServerCPU, u.server.BuffersHeld = new(0.1), true }, "", ""},
 		"a brief limit":               {func(u upload) { u.Upload.Path = limited(time.Second / 3) }, "", ""},
 		"the server's window":         {func(u upload) { u.windowLimited(0.5, 0, 0); u.client.Ports, u.server.Ports = 1, 1 }, FindingReceiveWindow, "50%"},
 		"a window seldom full":        {func(u upload) { u.windowLimited(0.4, 0, 0); u.client.Ports, u.server.Ports = 1, 1 }, "", ""},

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"math"
 	"time"
+
+	"github.com/speedtest/speedtest/internal/line"
 )
 
 // This file has the cases in which a sender offers less than its line would take.
@@ -29,17 +31,31 @@ type gauge struct {
 	// recent bytes were written in span seconds, which grows to about one.
 	recent, span float64
 	at           time.Duration
+	// last is the size of the last write, and keptUp is set if the path has taken all of it.
+	last   int64
+	keptUp bool
+}
+
+// await limits what the line's socket holds unsent, and reports whether that took time.
+func (g *gauge) await(l *line.Line) (waited bool) {
+	waited, empty := l.LimitBacklog(max(g.ahead(), minWrite/2))
+	// With many streams, the cost of short writes could hold the rate down, and so keep them short.
+	g.keptUp = empty && g.recent > firstBurst
+	return waited
 }
 
 func (g *gauge) add(bytes int64, now time.Duration) {
 	passed := (now - cmp.Or(g.at, now)).Seconds()
+	g.last, g.keptUp = bytes, false
 	g.recent, g.span, g.at = g.recent/(1+passed)+float64(bytes), (g.span+passed)/(1+passed), now
 }
 
-// ahead returns how many bytes the sender may be ahead of the path. It at most doubles
-// with each write.
+// ahead returns how many bytes the sender may be ahead of the path.
 func (g *gauge) ahead() int {
 	perSecond := max(g.recent, (g.recent-firstBurst)/max(g.span, 1.0/aheadShare))
+	if g.keptUp {
+		perSecond = max(perSecond, 4*float64(g.last)*aheadShare)
+	}
 	return int(min(perSecond/aheadShare, math.MaxInt32/2))
 }
 

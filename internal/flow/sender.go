@@ -116,7 +116,7 @@ func (s *Sender) Step(now time.Duration) (after, next time.Duration, done bool, 
 	if s.heldSince != 0 {
 		s.noteHeld(now)
 	}
-	if s.gauge != nil && now < s.end && s.line.LimitBacklog(max(s.gauge.ahead(), minWrite/2)) {
+	if s.gauge != nil && now < s.end && s.gauge.await(s.line) {
 		now = s.group.Clock.Now()
 	}
 	if s.bytesLeft == 0 || now >= s.end {
@@ -164,12 +164,11 @@ func (s *Sender) nextBatch() (size, frames int) {
 	if s.owed > 0 {
 		size, frames = int(min(int64(size), s.owed)), 1
 	}
-	if s.gauge == nil {
-		return size, frames
-	}
-	most := max(s.gauge.ahead(), minWrite)
-	if s.spec.ShortFrames {
-		size = min(size, most)
+	most := s.line.SendRoom() // a larger write would be prepared, and then wait
+	if s.gauge != nil {
+		if most = min(most, max(s.gauge.ahead(), minWrite)); s.spec.ShortFrames {
+			size = min(size, max(s.gauge.ahead(), minWrite))
+		}
 	}
 	if most < frames*size {
 		frames = max(most/size, 1)

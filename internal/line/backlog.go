@@ -16,8 +16,9 @@ type backlog struct {
 }
 
 // LimitBacklog keeps what a TCP socket under the line holds unsent to about so many
-// bytes. It is for the goroutine that writes, and reports whether it may have waited.
-func (l *Line) LimitBacklog(bytes int) (waited bool) {
+// bytes. It is for the goroutine that writes. It reports whether it may have waited, or
+// else found that all had been sent.
+func (l *Line) LimitBacklog(bytes int) (waited, empty bool) {
 	b := &l.backlog
 	if bytes >= looseBacklog {
 		bytes = 0
@@ -26,8 +27,8 @@ func (l *Line) LimitBacklog(bytes int) (waited bool) {
 		b.limit, b.unsupported = bytes, !sock.LimitUnsent(l.socket, 2*bytes)
 	}
 	if b.unsupported || b.limit == 0 || b.limit >= tightBacklog {
-		return false
+		return false, false
 	}
-	sock.AwaitRoom(l.socket)
-	return true
+	empty = sock.AwaitRoom(l.socket)
+	return !empty, empty
 }

@@ -1,12 +1,18 @@
 package line
 
 import (
+	"math"
 	"sync/atomic"
 
 	"github.com/speedtest/speedtest/internal/sock"
 )
 
 // This file keeps the buffers that a kernel grows by itself within a server's budget.
+
+// smallWindow is a receive buffer that any system lets a program set, and that the kernel's
+// tuning would soon pass. It is fixed at once, since shrinking one drops what the peer was
+// told that it could send.
+const smallWindow = 416 << 10
 
 // A BufferBudget says how far each of a stream socket's two buffers may grow.
 type BufferBudget struct {
@@ -34,6 +40,15 @@ func (l *Line) WatchBuffers(budget BufferBudget) {
 	}
 }
 
+// SendRoom returns the size to which the budget has held the send buffer, or else a larger
+// one than any write has. It is for the goroutine that writes.
+func (l *Line) SendRoom() int {
+	if l.sending.held.Load() {
+		return l.sending.granted
+	}
+	return math.MaxInt32
+}
+
 // NoteRead counts bytes that have been read.
 func (l *Line) NoteRead(bytes int) { l.note(&l.receiving, sock.Receive, bytes) }
 
@@ -51,6 +66,8 @@ func (l *Line) note(w *bufferWatch, side sock.Side, bytes int) {
 	size := w.size()
 	if side == sock.Send {
 		size = int(min(int64(size), 2*w.moved)) // it holds only what we put there
+	} else if budget.Most <= smallWindow {
+		size = budget.Most + 1
 	}
 	if wanted := min(size, budget.Most); wanted > w.granted && budget.Grow(wanted-w.granted) {
 		w.granted = wanted

@@ -16,15 +16,24 @@ func LimitUnsent(c syscall.Conn, bytes int) bool {
 }
 
 // AwaitRoom waits until the socket holds less than half of that limit, or has failed. A
-// write would first fill up the last segment, which may be 64 KiB.
-func AwaitRoom(c syscall.Conn) {
+// write would first fill up the last segment, which may be 64 KiB. It reports whether the
+// socket had nothing unsent in the first place.
+func AwaitRoom(c syscall.Conn) (empty bool) {
 	raw, err := c.SyscallConn()
 	if err != nil {
-		return
+		return false
 	}
-	// Polling also asks the kernel to raise an event when there is room.
+	first := true
 	_ = raw.Write(func(fd uintptr) bool { // the next write gives any error
+		if first {
+			unsent, err := unix.IoctlGetInt(int(fd), unix.SIOCOUTQNSD)
+			if first, empty = false, err == nil && unsent == 0; empty {
+				return true
+			}
+		}
+		// Polling also asks the kernel to raise an event when there is room.
 		n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, 0)
 		return n > 0 || err != nil
 	})
+	return empty
 }

@@ -8,4 +8,4 @@ import "syscall"
 func LimitUnsent(syscall.Conn, int) bool { return false }
 
 // AwaitRoom does too.
-func AwaitRoom(syscall.Conn) {}
+func AwaitRoom(syscall.Conn) bool { return false }
