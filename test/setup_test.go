@@ -122,6 +122,7 @@ func TestLossPastThirtyTwoBitsIsExact(t *testing.T) {
 			p := plainTestOf(speedtest.UDP, frame.Download)
 			res, err := plainServer(t, plainConfig(speedtest.UDP, speedtest.Download), netsim.Link{}, func(line *plainLine, _ plainFrame) {
 				line.send(p.ack())
+				time.Sleep(5 * time.Second) // in which so many could be sent
 				line.send(p.data(edge-2, edge+1, edge, edge+1)...)
 				line.send(p.end(edge + 5))
 			})

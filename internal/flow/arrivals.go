@@ -64,8 +64,9 @@ func (a *arrivals) span(headerBytes int64, idle measure.Transit, rtt time.Durati
 		return from, a.last, false
 	}
 	// On an empty path, the first write would have begun to arrive at from. The
-	// idle delay includes the time that the control frame's own bytes took.
-	from = min(a.firstSent+idle.Delay, a.first)
+	// idle delay includes the time that the control frame's own bytes took. Whatever its
+	// timestamp says, nothing was due before the test began.
+	from = min(max(a.firstSent+idle.Delay, 0), a.first)
 	covered := a.bytes + headerBytes - int64(idle.Size)
 	switch {
 	case a.firstSent == 0 || idle.Size == 0:

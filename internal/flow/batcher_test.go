@@ -164,6 +164,7 @@ func TestCountersPassThirtyTwoBits(t *testing.T) {
 		err := newBatcher(outlet{batches: true, write: func(p []byte, _ int) error { b = p; return nil }}, c).write(new(f), frames)
 		rx := NewReceiver(c, noTransit)
 		rx.counts = stats.Received{Packets: start, Bytes: start, Valid: start}
+		rx.BeginInput(time.Minute)
 		if rx.sequence.Add(uint64(start - 1)); err != nil || rx.Begin(&f) != nil {
 			t.Fatal("the first frame was refused", err)
 		}

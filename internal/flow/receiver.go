@@ -126,6 +126,8 @@ func (r *Receiver) Begin(f *Frame) error {
 		return fmt.Errorf("frame %d came out of turn", f.Sequence)
 	case f.Warmup:
 		r.nextWarmup++
+	case f.Sequence > uint64(meter.Longest(r.now)): // no line carries a frame each nanosecond
+		return errTooLate
 	case !r.finished:
 		if r.counts.Packets == 0 {
 			r.noteLateStart(f)

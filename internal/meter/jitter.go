@@ -6,6 +6,10 @@ import (
 	"github.com/speedtest/speedtest/stats"
 )
 
+// Longest returns the most that a peer can have measured of a time that was elapsed here.
+// No honest clock runs twice as fast as ours.
+func Longest(elapsed time.Duration) time.Duration { return 2 * (elapsed + time.Second) }
+
 // Jitter keeps the interarrival jitter of RFC 3550, section 6.4.1, and the
 // distribution of the samples behind it. The zero value is ready.
 type Jitter struct {
@@ -23,8 +27,8 @@ func (j *Jitter) Add(sent, arrived time.Duration) {
 		return
 	}
 	transit := arrived - sent
-	if j.started {
-		change := (transit - j.transit).Abs()
+	// A change that is longer than the test so far is in the sender's clock, not the path.
+	if change := (transit - j.transit).Abs(); j.started && change <= Longest(arrived) {
 		j.estimate += (float64(change) - j.estimate) / 16
 		j.samples.Add(change)
 	}

@@ -179,10 +179,11 @@ func (m *LatencyMeter) compare(first, second *probeRecord) maybeDuration {
 	if first == nil || second == nil || !first.answered || !second.answered {
 		return maybeDuration{}
 	}
-	if d := second.upstream.minus(first.upstream); d.known {
+	// A change that no round trip has room for is in the server's clock, not the path.
+	if d := second.upstream.minus(first.upstream); d.known && d.value.Abs() <= Longest(m.longest) {
 		m.upstreamIPDV.Add(d.value.Abs())
 	}
-	if d := second.downstream.minus(first.downstream); d.known {
+	if d := second.downstream.minus(first.downstream); d.known && d.value.Abs() <= Longest(m.longest) {
 		m.downstreamIPDV.Add(d.value.Abs())
 	}
 	change := second.rtt - first.rtt
