@@ -118,6 +118,9 @@ func newFlow(direction measure.Direction, target Rate, records []measure.Line) *
 		flow.Elapsed = max(flow.Elapsed, flow.Sender.Elapsed)
 	} else if flow.Elapsed = partialTime(flow.Elapsed, rtt, delivered, target*Rate(len(records))); flow.Elapsed == 0 {
 		return &flow
+	} else if s := &flow.Sender; s.Source == stats.Local && s.Bytes > 0 {
+		// Whatever the peer says, they came no faster than they were sent.
+		flow.Elapsed = max(flow.Elapsed, time.Duration(min(float64(s.Elapsed-s.Paused)*float64(delivered)/float64(s.Bytes), math.MaxInt64/2)))
 	}
 	if flow.Rate = stats.RateOf(delivered, flow.Elapsed); flow.Rate > 0 {
 		flow.Timing = timing
