@@ -34,7 +34,9 @@ type extended struct {
 	// asks is set while a quiet peer is being asked to answer, as it last was at probedAt.
 	asks     bool
 	probedAt time.Time
-	nonce    []byte // of the newest MOVE
+	// A client signs the nonce of the newest MOVE, and cannot have moved more often than it has signed.
+	nonce       []byte
+	movesSigned int64
 
 	// marks are the server's that the client may not have. newest is the last that the
 	// client holds, or that the server has written.
@@ -93,15 +95,19 @@ func (x *extended) receive(m *Machine, h *frame.Header, whole []byte) error {
 		return err
 	}
 	m.observe(h)
-	if h.Type == frame.Error {
-		x.adopt(m, h, status)
+	// The spec of a refused request may be invalid, so no figures can be held against it.
+	switch refused := m.agreement.Refusal != nil; {
+	case h.Type == frame.Error:
+		if !refused {
+			x.adopt(m, h, status)
+		}
 		m.peerFailed(status.Code, status.Reason)
-		return nil
-	}
-	if m.phase == control.Agreed {
+	case m.phase == control.Agreed:
 		return errUnexpected
+	case !refused:
+		return x.receiveStatus(m, h, status)
 	}
-	return x.receiveStatus(m, h, status)
+	return nil
 }
 
 func (x *extended) receiveStatus(m *Machine, h *frame.Header, status *extension.Status) error {
@@ -114,11 +120,11 @@ func (x *extended) receiveStatus(m *Machine, h *frame.Header, status *extension.
 		}
 		x.reach(m, extension.SawEnd)
 	}
-	if err := x.receiveMarks(m, status); err != nil {
-		return err
-	}
 	if x.adopt(m, h, status); x.peerHas(extension.Reported) {
 		x.reach(m, extension.SawReport)
+	}
+	if err := x.receiveMarks(m, status); err != nil {
+		return err
 	}
 	if m.spec.Lossy && (h.Type != frame.Progress || len(status.Marks) > 0) && m.accepted() {
 		m.queue(sayStatus) // the peer is waiting for an acknowledgement
@@ -129,52 +135,46 @@ func (x *extended) receiveStatus(m *Machine, h *frame.Header, status *extension.
 // adopt keeps the peer's report, unless a newer one has overtaken it or it cannot be true.
 func (x *extended) adopt(m *Machine, h *frame.Header, status *extension.Status) {
 	if h.Sequence <= x.peerSerial {
+		if status.Reached&^x.peerReached != 0 {
+			m.believes(errStaleMilestone)
+		}
 		return
 	}
 	reached, report := x.peerReached|status.Reached, status.Report
 	report.Completion = measure.Completion{
 		SentAll: reached&extension.Ended != 0, SawEnd: reached&extension.SawEnd != 0, Final: reached&extension.Reported != 0,
 	}
-	var before measure.Mark
-	if m.peer.Receiving != nil {
-		before = m.peer.Receiving.Mark()
+	if !m.sends() {
+		report.Receiving = nil
 	}
-	if m.role == measure.Client {
-		before.Bytes, before.Packets = max(before.Bytes, x.newest.Bytes), max(before.Packets, x.newest.Packets)
+	if !m.receives() {
+		report.Sending = nil
 	}
-	switch got, final := report.Receiving, report.SawEnd || report.Final; {
-	case got == nil && m.sends() && (final || m.peer.Receiving != nil):
-		m.conclude(measure.ProtocolError.Errorf("the peer's report does not say what it received"))
+	if !m.believes(m.checkReport(&report)) {
 		return
-	case got == nil:
-	case !m.believes(got.Mark(), before, final):
-		return
-	default:
-		got.Offset = m.transit.Delay
-		m.watchdog.PeerReceived(got, m.arrived)
 	}
-	if sent := report.Sending; sent != nil {
-		if sent.Offset = m.transit.Delay; report.Path != nil && sent.Packets > 0 {
-			m.actions.Hop = measure.HopSample{At: min(stampTime(h.Time)-sent.From, m.longestElapsed()), Path: report.Path}
-		}
+	m.bound(&report)
+	if report.Moves = min(report.Moves, x.movesSigned); report.Receiving != nil {
+		m.watchdog.PeerReceived(report.Receiving, m.arrived)
+	}
+	if sent := report.Sending; sent != nil && report.Path != nil && sent.Packets > 0 {
+		m.actions.Hop = measure.HopSample{At: min(stampTime(h.Time)-sent.From, m.longestElapsed()), Path: report.Path}
 	}
 	m.peer, x.peerReached, x.peerSerial = report, reached, h.Sequence
 }
 
-// longestElapsed bounds the memory that a peer's times can cost. No honest clock runs
-// twice as fast as ours.
-func (m *Machine) longestElapsed() time.Duration { return 2 * (m.clock.At(m.arrived) + time.Second) }
-
+// receiveMarks follows adopt, since no mark can be ahead of the newest report.
 func (x *extended) receiveMarks(m *Machine, status *extension.Status) error {
 	if m.role == measure.Server {
 		x.dropMarks(status.MarksThrough)
 		return nil
 	}
 	for _, mark := range status.Marks {
-		if mark.Index > int64(m.longestElapsed()/m.spec.Interval)+1 || !m.sends() {
+		if mark.Index > int64(m.longestElapsed()/m.spec.Interval) || m.peer.Receiving == nil {
 			return errUnexpected
 		}
-		if mark.Index > x.newest.Index && m.believes(mark, x.newest, false) {
+		if mark.Index > x.newest.Index && m.believes(m.checkTotals(mark, x.newest, m.peer.Receiving.Mark())) {
+			mark.Jitter = within(m.longestElapsed(), mark.Jitter)
 			m.actions.Marks, x.newest = append(m.actions.Marks, mark), mark
 		}
 	}
@@ -232,6 +232,7 @@ func (x *extended) advance(m *Machine) {
 		m.conclude(nil)
 		return
 	}
+	x.probes.awaitReport(m, x.has(extension.Ended))
 	switch n := len(x.marks); {
 	case n > 0 && x.marks[n-1].Index > x.newest.Index:
 		m.queue(sayStatus)

@@ -78,6 +78,8 @@ type Machine struct {
 	watchdog control.Watchdog
 	peer     measure.Report
 	transit  measure.Transit
+	// peerTotal is the peer's final count of what it sent, once that has come.
+	peerTotal *measure.Sending
 	// request is the frame that opened a server's line.
 	request struct {
 		header  frame.Header
@@ -267,7 +269,7 @@ func (m *Machine) observe(h *frame.Header) {
 func (m *Machine) stamp() uint64 { return uint64(m.clock.At(m.Now) / time.Microsecond) }
 
 func (m *Machine) advance() {
-	if m.phase < control.Closing && m.phase != control.Agreed {
+	if m.phase < control.Closing && m.phase != control.Agreed && m.believes(m.checkArrivals()) {
 		m.dialect.advance(m)
 		if err := m.broken(); err != nil {
 			m.conclude(err)

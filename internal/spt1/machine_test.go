@@ -167,6 +167,9 @@ func (e *end) write() {
 	}
 	if got := new(measure.Receiving); e.spec.Carries(e.role.Inbound()) {
 		report.Receiving, got.Bytes, got.Packets = got, e.traffic.Received.Bytes, e.traffic.Received.Packets
+		if e.traffic.Received.SawEnd {
+			got.Lost = e.peer.traffic.Sent.Packets - got.Packets
+		}
 	}
 	frames := e.handle(control.Event{Kind: control.Writable, Report: &report}).Frames
 	e.after(e.upTo(5*ms), func() {

@@ -55,5 +55,6 @@ func (x *extended) receiveMove(m *Machine, body []byte) error {
 }
 
 func (x *extended) moveAnswer(m *Machine) []byte {
+	x.movesSigned++
 	return extension.AppendSealed(nil, m.wire.header(frame.Move, 0), append(x.nonce, ed25519.Sign(m.moveKey, x.nonce)...))
 }

@@ -74,11 +74,9 @@ func (d *plain) ended(m *Machine, frames, bytes uint64) error {
 	if m.peer.Sending != nil {
 		return nil
 	}
-	sent := &measure.Sending{Packets: count(frames), Bytes: count(bytes), Span: measure.Span{To: m.traffic.Received.SentOver}}
-	if rate := m.spec.Rate; rate > 0 {
-		sent.To = max(sent.To, time.Duration(min(float64(bytes)*8/float64(rate)*1e9, float64(maxHelloTime))))
-	}
-	if err := m.peerEnded(sent); err != nil {
+	sent := &measure.Sending{Packets: count(frames), Bytes: count(bytes)}
+	sent.To = min(max(m.traffic.Received.SentOver, m.timeToSend(sent.Bytes)), m.longestElapsed()+m.timeToSend(int64(m.spec.PayloadSize)))
+	if err := m.peerEnded(sent); err != nil || m.peerTotal == nil {
 		return err
 	}
 	m.peer.Sending, m.peer.SentAll, d.peerEndAt = sent, true, m.arrived
@@ -92,16 +90,17 @@ func (d *plain) reported(m *Machine, report frame.ReportBody) {
 		Bytes: count(report.Bytes), Packets: count(report.Packets), Lost: count(report.Lost),
 		Duplicates: count(report.Duplicates), OutOfOrder: count(report.OutOfOrder),
 	}}
-	// On a lossy line, WaterWall adds duplicates to its counts.
-	if m.peer.Receiving != nil || !m.spec.Lossy && !m.believes(got.Mark(), measure.Mark{}, true) {
-		return
-	}
 	// Version 1.46.9 checks for the pattern even where none was sent.
 	if m.spec.Verify {
-		got.Valid, got.ValidationErrors = count(report.Valid), count(report.ValidationErrors)
+		got.ValidationErrors = min(count(report.ValidationErrors), got.Packets)
+		got.Valid = min(count(report.Valid), got.Packets-got.ValidationErrors)
 	}
-	if report.Packets > 1 {
-		got.Jitter = new(stampTime(report.JitterMicros))
+	if m.peer.Receiving != nil || !m.believes(m.checkPlainReport(got)) {
+		return
+	}
+	// To WaterWall, one damaged sequence number makes a gap of any size.
+	if got.Lost = min(got.Lost, m.traffic.Sent.Packets); report.Packets > 1 {
+		got.Jitter = within(m.longestElapsed(), new(stampTime(report.JitterMicros)))
 	}
 	got.From = m.traffic.Sent.From
 	elapsed := max(m.clock.At(m.arrived)-got.From, 0)

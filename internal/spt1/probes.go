@@ -1,10 +1,12 @@
 package spt1
 
 import (
+	"cmp"
 	"encoding/binary"
 	"time"
 
 	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/control"
 	"github.com/speedtest/speedtest/internal/extension"
 	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/internal/meter"
@@ -18,6 +20,8 @@ const (
 	MinProbeSize = frame.HeaderSize + echoFields + extension.ChecksumSize
 	// maxProbeGaps bounds the memory that tells a late probe from a repeated one.
 	maxProbeGaps = 512
+	// maxReportWait is longer than the wait for a silent server, which has its own reason.
+	maxReportWait = 3 * control.MaxSilence
 )
 
 // Prober returns a function that makes the PROBEs of a round, each valid until the
@@ -34,7 +38,9 @@ func (m *Machine) Prober(round int) func(sequence uint64) []byte {
 
 // probeLine is the state of a line that carries probes in place of DATA.
 type probeLine struct {
-	reply meter.ProbeReply // the client's latest; the rest is the server's
+	// These are the client's: its latest reply, and when it sent its last probe.
+	reply   meter.ProbeReply
+	endedAt time.Time
 
 	rounds    [measure.Rounds]probeRound
 	echoes    []echo
@@ -90,6 +96,16 @@ func (r *probeRound) add(sequence uint64) (history uint64) {
 	age := r.sequence.Next() - 1 - sequence
 	r.window = r.window<<(r.sequence.Next()-before) | 1<<age
 	return r.window>>age | 1
+}
+
+// awaitReport bounds a client's wait after its last probe, which keepalives would prolong for ever.
+func (p *probeLine) awaitReport(m *Machine, ended bool) {
+	if !ended || m.spec.Workload != measure.Probes {
+		return
+	}
+	if p.endedAt = cmp.Or(p.endedAt, m.Now); m.Due(p.endedAt.Add(maxReportWait)) {
+		m.conclude(measure.TimedOut.Errorf("timed out before the last report: it did not come in %v", maxReportWait))
+	}
 }
 
 // report adds a server's account of the probes.
