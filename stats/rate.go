@@ -65,7 +65,7 @@ func ParseRate(text string) (Rate, error) {
 	if err != nil || !(n >= 0 && n < 1<<64) {
 		return 0, fmt.Errorf("rate %q is not a number of bits per second from 0 to 2^64, such as 10M or 1.5Gbit/s", text)
 	}
-	return Rate(n), nil
+	return Rate(math.Abs(n)), nil // "-0" is 0
 }
 
 // String returns the rate to three significant digits.
