@@ -149,6 +149,16 @@ func (w transfer) runIperf(ctx context.Context, t *trial, run *IperfRun) error {
 	}
 	defer done()
 	stdout, _, err := program.Run(ctx, w.client(t, "iperf3", t.Iperf, "-c", address.IP.String(), "-p", strconv.Itoa(address.Port)))
+	size, rate, err := parseIperf(stdout, err)
+	if err == nil {
+		run.Expected, run.Rate = w.expectedRate(t.Scenario, t.Backend, size, 0), rate
+	}
+	return err
+}
+
+// parseIperf returns iperf3's block size and received rate. Its own account of a failure
+// comes before runErr.
+func parseIperf(stdout []byte, runErr error) (size int, rate stats.Rate, err error) {
 	var output struct {
 		Error string
 		Start struct {
@@ -162,11 +172,11 @@ func (w transfer) runIperf(ctx context.Context, t *trial, run *IperfRun) error {
 			} `json:"sum_received"`
 		}
 	}
-	if parseErr := json.Unmarshal(stdout, &output); output.Error != "" {
-		return errors.New(output.Error)
-	} else if err := cmp.Or(err, parseErr); err != nil {
-		return err
+	if err = cmp.Or(runErr, json.Unmarshal(stdout, &output)); output.Error != "" {
+		err = errors.New(output.Error)
 	}
-	run.Expected, run.Rate = w.expectedRate(t.Scenario, t.Backend, output.Start.Test.Size, 0), output.End.Received.Rate
-	return nil
+	if size, rate = output.Start.Test.Size, output.End.Received.Rate; err == nil && rate < 0 {
+		err = fmt.Errorf("iperf3's JSON has a rate of %v", rate)
+	}
+	return size, rate, err
 }

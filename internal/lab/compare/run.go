@@ -68,6 +68,8 @@ func (r *Run) Problem() string {
 		return fmt.Sprint("exit code ", r.ExitCode)
 	case r.Figures == nil:
 		return "no packet counts"
+	case r.Figures.Received < 0 || r.Figures.Received > r.Figures.Sent:
+		return "impossible packet counts"
 	case r.Figures.Received == 0:
 		return "no replies"
 	case r.Figures.MeanRTT == nil:
