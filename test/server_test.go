@@ -380,7 +380,9 @@ func TestServeOutlastsAPassingFailureToAccept(t *testing.T) {
 	})
 }
 
-func FuzzServerHandshake(f *testing.F) {
+// A whole server outlasts any client, and amplifies nothing. Its goroutines make this slow,
+// and its coverage too unsteady to shrink an input, so package spt1 fuzzes the frames in depth.
+func FuzzWholeServer(f *testing.F) {
 	data := frame.Header{Type: frame.Data, Flags: frame.Upload | frame.TCPMode}.Frame(make([]byte, 10))
 	end := frame.Header{Type: frame.End, Flags: frame.Upload | frame.TCPMode, Sequence: 1, Aux1: 10}.Frame(nil)
 	f.Add(helloFor(frame.Upload|frame.TCPMode, 0), slices.Concat(data, end), []byte{}, false)
