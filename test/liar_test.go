@@ -2,7 +2,6 @@ package test
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -15,7 +14,6 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest"
-	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/netsim"
 	"github.com/speedtest/speedtest/report"
 	"github.com/speedtest/speedtest/stats"
@@ -150,33 +148,3 @@ func TestWhateverAPeerClaimsTheFiguresArePossible(t *testing.T) {
 		}
 	}
 }
-
-func TestAServerThatNeverReportsDoesNotHoldAPing(t *testing.T) {
-	virtual(t, "keepalives for ever", func(t *testing.T) {
-		dialer := piped(t, shortPath().Pipe, func(_ int64, line net.Conn) {
-			var keepalive []byte
-			_, _ = new(speedtest.Server).ServeLine(t.Context(), unclosed{tunnel{line, func(c net.Conn, h frame.Header, whole []byte) error {
-				if h.Type == frame.Progress && keepalive == nil {
-					keepalive = whole
-				} else if h.Type == frame.Progress || h.Type == frame.Report {
-					return nil
-				}
-				return write(c, whole)
-			}}})
-			for write(line, keepalive) == nil && t.Context().Err() == nil {
-				time.Sleep(time.Second)
-			}
-			_ = line.Close()
-		})
-		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
-		defer cancel()
-		if got, _ := speedtest.Ping(ctx, speedtest.PingConfig{Duration: 2 * time.Second}, dialer); got.Received != 2 || errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			t.Errorf("%+v, %v", got, ctx.Err())
-		}
-	})
-}
-
-// unclosed outlasts its Close.
-type unclosed struct{ net.Conn }
-
-func (unclosed) Close() error { return nil }

@@ -57,7 +57,7 @@ func claims() (all []claim) {
 			return status.Encode()
 		}})
 	})
-	for name, field := range [...]func(*frame.Header) *uint64{
+	for i, field := range [...]func(*frame.Header) *uint64{
 		func(h *frame.Header) *uint64 { return &h.Sequence }, func(h *frame.Header) *uint64 { return &h.Time }, func(h *frame.Header) *uint64 { return &h.Aux1 },
 	} {
 		falsify := func(h *frame.Header, body []byte, falsehood func(int64) int64) []byte {
@@ -68,7 +68,7 @@ func claims() (all []claim) {
 			{in: statuses}, {in: []frame.Type{frame.Challenge, frame.Answer, frame.Ack}}, {in: []frame.Type{frame.Data}}, {in: []frame.Type{frame.Probe, frame.Echo}, probes: true},
 			{in: []frame.Type{frame.Hello, frame.Ack}, plain: true}, {in: []frame.Type{frame.Data}, plain: true}, {in: []frame.Type{frame.End}, plain: true},
 		} {
-			c.name, c.falsify = fmt.Sprint([...]string{"sequence", "time", "aux1"}[name], c.in), falsify
+			c.name, c.falsify = fmt.Sprintf("%s%v", [...]string{"sequence", "time", "aux1"}[i], c.in), falsify
 			all = append(all, c)
 		}
 	}
@@ -77,7 +77,7 @@ func claims() (all []claim) {
 		words int
 	}{{claim{in: []frame.Type{frame.Echo}, probes: true}, 5}, {claim{in: []frame.Type{frame.Report}, plain: true}, frame.ReportSize / 8}} {
 		for i := range c.words {
-			c.name, c.falsify = fmt.Sprint(c.in, i), func(_ *frame.Header, body []byte, falsehood func(int64) int64) []byte {
+			c.name, c.falsify = fmt.Sprintf("%v%d", c.in, i), func(_ *frame.Header, body []byte, falsehood func(int64) int64) []byte {
 				binary.BigEndian.PutUint64(body[8*i:], uint64(falsehood(int64(binary.BigEndian.Uint64(body[8*i:])))))
 				return body
 			}

@@ -81,8 +81,8 @@ func (p plausibility) flow(res *speedtest.Result, f *speedtest.Flow) {
 		return
 	}
 	sent, got, size := f.Sender, f.Receiver, int64(res.Settings.PayloadSize)
-	ownWay := got.Source == stats.PlainPeer && res.Settings.Mode == speedtest.UDP // it may count repeats, and late frames as lost
-	var writing int64                                                             // a write that was cut short may have arrived, and is not counted as sent
+	ownWay := got.Source == stats.PlainPeer // it may count repeats, and late or damaged frames as lost
+	var writing int64                       // a write that was cut short may have arrived, and is not counted as sent
 	if !res.Success {
 		writing = int64(p.streams) * (256 << 10) / size
 	}
@@ -93,8 +93,9 @@ func (p plausibility) flow(res *speedtest.Result, f *speedtest.Flow) {
 		"more were reordered than came":    got.OutOfOrder > got.Packets,
 		"the bytes do not fit the frames":  got.Bytes > got.Packets*size || sent.Bytes > sent.Packets*size || sent.Bytes < sent.Packets,
 		"more were dropped than sent":      sent.LocalDrops > sent.Packets,
-		"TCP mode lost or repeated frames": res.Settings.Mode == speedtest.TCP && got.Lost+got.Duplicates+got.OutOfOrder > 0,
+		"TCP mode lost or repeated frames": res.Settings.Mode == speedtest.TCP && !ownWay && got.Lost+got.Duplicates+got.OutOfOrder > 0,
 		"the counts differ":                res.Success && got.Source != "" && !ownWay && (sent.Packets != got.Packets+got.Lost || sent.Bytes < got.Bytes+got.Lost || sent.Bytes > got.Bytes+got.Lost*size && !res.PlainPeer),
+		"TCP mode's totals differ":         res.Success && got.Source != "" && res.Settings.Mode == speedtest.TCP && (sent.Packets != got.Packets || sent.Bytes != got.Bytes),
 		"more came than were sent":         (res.Success || sent.Source == stats.Local) && max(got.Packets-got.Duplicates, got.Lost) > sent.Packets+writing,
 		"it came faster than it was sent":  sent.Source == stats.Local && sent.Elapsed > sent.Paused && f.Rate > 1.001*stats.RateOf(sent.Bytes, sent.Elapsed-sent.Paused),
 		"it was sent faster than its pace": res.Success && !res.PlainPeer && sent.Rate > 1.001*res.Settings.Rate*stats.Rate(p.streams) && res.Settings.Rate > 0,

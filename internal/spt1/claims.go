@@ -125,7 +125,7 @@ func (m *Machine) checkDetails(got *measure.Receiving) error {
 	switch d := got.Damage; {
 	case got.Valid > got.Packets-got.ValidationErrors || !m.spec.Verify && got.Valid+got.ValidationErrors > 0:
 		return fmt.Errorf("claims that %d frames were intact and %d damaged, of %d", got.Valid, got.ValidationErrors, got.Packets)
-	case got.OutOfOrder > got.Packets || got.Duplicates > m.largestCount() || !m.spec.Lossy && got.OutOfOrder+got.Duplicates > 0:
+	case got.OutOfOrder > got.Packets || got.Duplicates > m.largestCount() || !m.spec.Lossy && !m.spec.Plain && got.OutOfOrder+got.Duplicates > 0:
 		return fmt.Errorf("claims that %d frames were out of order and %d repeated, of %d", got.OutOfOrder, got.Duplicates, got.Packets)
 	case d != nil && (d.Offset < -frame.HeaderSize || d.Offset >= m.spec.PayloadSize || !d.Warmup && d.Sequence > m.mostSent().Packets):
 		return fmt.Errorf("claims damage at offset %d of frame %d, which was never sent", d.Offset, d.Sequence)
@@ -159,11 +159,11 @@ func (m *Machine) checkReport(r *measure.Report) error {
 	return fault
 }
 
-// checkPlainReport checks a plain server's report. In UDP mode WaterWall counts repeats
-// among the frames and their bytes, and late frames as lost.
+// checkPlainReport checks a plain server's report. WaterWall counts repeats among the frames
+// and their bytes. Its loss, in either mode, is every gap in the sequence numbers.
 func (m *Machine) checkPlainReport(got *measure.Receiving) error {
 	if fault := m.checkDetails(got); fault != nil || !m.spec.Lossy {
-		return cmp.Or(fault, m.checkTotals(got.Mark(), measure.Mark{}, m.mostSent()), m.checkFinal(got.Mark()))
+		return cmp.Or(fault, m.checkFinal(measure.Mark{Bytes: got.Bytes, Packets: got.Packets}))
 	}
 	if got.Packets-got.Duplicates > m.mostSent().Packets || got.Bytes > m.largestCount() || !m.fits(got.Packets, got.Bytes) {
 		return m.notSent(got.Mark())

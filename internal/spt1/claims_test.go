@@ -11,9 +11,9 @@ import (
 	"github.com/speedtest/speedtest/stats"
 )
 
-// lossyClient has sent ten frames of 100 bytes in a second, and got eight.
-func lossyClient(t *testing.T, setup uint8) *rig {
-	r, _ := connect(t, setup|onDatagrams|uploads|downloads|verified)
+// afterASecond returns a client that has sent ten frames of 100 bytes, and got eight.
+func afterASecond(t *testing.T, setup uint8) *rig {
+	r, _ := connect(t, setup|uploads|downloads|verified)
 	r.accept()
 	r.handle(control.Event{Kind: control.Start})
 	r.now = r.now.Add(time.Second)
@@ -57,7 +57,7 @@ func TestEachImpossibleCountIsAProtocolError(t *testing.T) {
 		"damage past the test":        {false, func(s *status) { s.Receiving.Damage = &measure.Damage{Sequence: 11} }},
 		"a mark ahead of its report":  {false, func(s *status) { s.Marks[0].Packets++ }},
 	} {
-		r := lossyClient(t, 0)
+		r := afterASecond(t, onDatagrams)
 		if c.follows {
 			r.tell(1, func(*status) {})
 		}
@@ -65,15 +65,42 @@ func TestEachImpossibleCountIsAProtocolError(t *testing.T) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
-	r := lossyClient(t, 0)
+	r := afterASecond(t, onDatagrams)
 	r.tell(2, func(s *status) { s.Reached = extension.Started })
 	if err := r.tell(1, func(*status) {}).Err; measure.CodeOf(err) != measure.ProtocolError {
 		t.Errorf("an end before its latest status: %v", err)
 	}
 }
 
+func TestAnUnpacedPeersClaimIsBounded(t *testing.T) {
+	for _, c := range []struct {
+		limit, frames int64 // the limit is on both streams' bytes
+		lie           bool
+	}{{2000, 10, false}, {2000, 11, true}, {0, 1 << 30, false}, {0, 1 << 40, true}} {
+		r := afterASecond(t, onDatagrams)
+		r.machine.Agreement().Spec.Rate, r.machine.Agreement().Spec.Bytes = 0, c.limit
+		if err := r.tell(1, func(s *extension.Status) { s.Sending.Packets, s.Sending.Bytes = c.frames, 100*c.frames }).Err; (err != nil) != c.lie {
+			t.Errorf("%+v: %v", c, err)
+		}
+	}
+}
+
+func TestKeepalivesDoNotHoldAProbeLineThatHasEnded(t *testing.T) {
+	r, _ := connect(t, ofProbes)
+	r.accept()
+	r.traffic.SentAll, r.traffic.Counted = true, true
+	began := r.now
+	for r.handle(control.Event{Kind: control.Start}); r.state.Err == nil && r.now.Sub(began) < time.Hour; r.handle(control.Event{Kind: control.Tick}) {
+		r.now = r.now.Add(time.Second)
+		r.traffic.HeardAt = r.now
+	}
+	if waited := r.now.Sub(began); measure.CodeOf(r.state.Err) != measure.TimedOut || waited != 90*time.Second {
+		t.Errorf("after %v: %v", waited, r.state.Err)
+	}
+}
+
 func TestAPeerWhoseClockRanOnIsNoLiar(t *testing.T) {
-	r := lossyClient(t, 0)
+	r := afterASecond(t, onDatagrams)
 	err := r.tell(1, func(s *extension.Status) {
 		s.Sending.From, s.Stalled, s.Receiving.Jitter, s.Marks[0].Jitter = -time.Hour, time.Hour, new(time.Hour), new(time.Hour)
 	}).Err
@@ -85,14 +112,16 @@ func TestAPeerWhoseClockRanOnIsNoLiar(t *testing.T) {
 func TestWaterWallsOwnCountsAreBelieved(t *testing.T) {
 	for name, c := range map[string]struct {
 		report frame.ReportBody
+		setup  uint8
 		lie    bool
 	}{
-		"every frame twice, and reordered": {frame.ReportBody{Packets: 20, Bytes: 2000, Valid: 20, Lost: 9, Duplicates: 19, OutOfOrder: 20}, false},
-		"a damaged sequence number":        {frame.ReportBody{Packets: 10, Bytes: 1000, Valid: 9, ValidationErrors: 1, Lost: 1 << 63, Duplicates: 4, OutOfOrder: 5}, false},
-		"more frames, and no repeats":      {frame.ReportBody{Packets: 11, Bytes: 1000}, true},
+		"every frame twice, and reordered": {frame.ReportBody{Packets: 20, Bytes: 2000, Valid: 20, Lost: 9, Duplicates: 19, OutOfOrder: 20}, onDatagrams, false},
+		"a damaged sequence number":        {frame.ReportBody{Packets: 10, Bytes: 1000, Valid: 9, ValidationErrors: 1, Lost: 1 << 63, Duplicates: 4, OutOfOrder: 5}, 0, false},
+		"more frames, and no repeats":      {frame.ReportBody{Packets: 11, Bytes: 1000}, onDatagrams, true},
 	} {
-		r := lossyClient(t, plainPeer)
-		err := r.receive(frame.Header{Type: frame.Report, Flags: frame.UDPMode | frame.Upload | frame.ReceiverReport, Stream: 1}.Frame(frame.EncodeBody(c.report))).Err
+		r := afterASecond(t, plainPeer|c.setup)
+		mode := map[uint8]frame.Flags{0: frame.TCPMode, onDatagrams: frame.UDPMode}[c.setup]
+		err := r.receive(frame.Header{Type: frame.Report, Flags: mode | frame.Upload | frame.ReceiverReport, Stream: 1}.Frame(frame.EncodeBody(c.report))).Err
 		if peer, _ := r.machine.Peer(); (err != nil) != c.lie || err == nil && peer.Receiving.Lost > 10 {
 			t.Errorf("%s: %+v, %v", name, peer.Receiving, err)
 		}

@@ -49,7 +49,7 @@ func (m *Machine) bound(r *measure.Report) {
 	if got := r.Receiving; got != nil {
 		forget(largest, &got.Stray)
 		got.LocalDrops, got.Jitter = within(largest, got.LocalDrops), within(longest, got.Jitter)
-		if d := got.DelayVariation; d != nil && !(isOrdered(d) && max(d.Max, d.Deviation) <= longest) {
+		if d := got.DelayVariation; d != nil && (!isOrdered(d) || max(d.Max, d.Deviation) > longest) {
 			got.DelayVariation = nil
 		}
 		if got.Stall.Length > longest-got.Stall.Start {

@@ -71,13 +71,14 @@ func (r *rig) handle(event control.Event) control.Actions {
 
 // receive takes b as the engine would: one datagram, or the first frame of a stream.
 func (r *rig) receive(b []byte) control.Actions {
-	if size := r.machine.Delimit(b); r.maxDatagram > 0 {
+	switch size := r.machine.Delimit(b); {
+	case r.maxDatagram > 0:
 		b = b[:min(len(b), r.maxDatagram)]
-	} else if size > frame.MaxControlSize {
+	case size > frame.MaxControlSize:
 		r.Fatalf("it would buffer %d bytes for %x", size, b)
-	} else if size <= len(b) {
+	case size <= len(b):
 		b = b[:size]
-	} else {
+	default:
 		return r.state
 	}
 	return r.handle(control.Event{Kind: control.Receive, Frame: b, Arrived: r.now})
@@ -356,7 +357,7 @@ func (r *rig) checkPeer(longest time.Duration, mark measure.Mark) {
 	if g != nil && (g.Valid+g.ValidationErrors > g.Packets || g.OutOfOrder > g.Packets || g.Lost > own.Sent.Packets || !spans(g.Span) || g.Jitter != nil && *g.Jitter > longest) {
 		r.Fatalf("it believes that %+v arrived, and has %+v", g, own)
 	}
-	if g != nil && !(spec.Plain && spec.Lossy) && (g.Bytes > own.Sent.Bytes || g.Bytes < mark.Bytes || succeeded && g.Packets+g.Lost != own.Sent.Packets) {
+	if g != nil && (!spec.Plain || !spec.Lossy) && (g.Bytes > own.Sent.Bytes || g.Bytes < mark.Bytes || succeeded && !spec.Plain && g.Packets+g.Lost != own.Sent.Packets) {
 		r.Fatalf("it believes that %+v arrived after %+v, and has %+v", g, mark, own)
 	}
 }
