@@ -86,7 +86,7 @@ func (p plausibility) flow(res *speedtest.Result, f *speedtest.Flow) {
 	if !res.Success {
 		writing = int64(p.streams) * (256 << 10) / size
 	}
-	hop := cmp.Or(f.Path, new(stats.Path))
+	hop, pace := cmp.Or(f.Path, new(stats.Path)), 1.001*res.Settings.Rate*stats.Rate(p.streams)
 	known := func(d *time.Duration) time.Duration { return *cmp.Or(d, new(time.Duration)) }
 	for what, wrong := range map[string]bool{
 		"more were checked than came":      got.Valid+got.ValidationErrors > got.Packets,
@@ -98,7 +98,8 @@ func (p plausibility) flow(res *speedtest.Result, f *speedtest.Flow) {
 		"TCP mode's totals differ":         res.Success && got.Source != "" && res.Settings.Mode == speedtest.TCP && (sent.Packets != got.Packets || sent.Bytes != got.Bytes),
 		"more came than were sent":         (res.Success || sent.Source == stats.Local) && max(got.Packets-got.Duplicates, got.Lost) > sent.Packets+writing,
 		"it came faster than it was sent":  sent.Source == stats.Local && sent.Elapsed > sent.Paused && f.Rate > 1.001*stats.RateOf(sent.Bytes, sent.Elapsed-sent.Paused),
-		"it was sent faster than its pace": res.Success && !res.PlainPeer && sent.Rate > 1.001*res.Settings.Rate*stats.Rate(p.streams) && res.Settings.Rate > 0,
+		"it came faster than its pace":     res.Success && pace > 0 && f.Rate > pace,
+		"it was sent faster than its pace": res.Success && !res.PlainPeer && pace > 0 && sent.Rate > pace,
 		"it was held longer than busy":     known(hop.ReceiveWindowLimited)+known(hop.SendBufferLimited) > known(hop.Busy),
 	} {
 		if wrong {
