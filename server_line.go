@@ -191,10 +191,10 @@ func (l *serverLine) kind() admit.Kind {
 
 // run accepts the line and runs it. The intervals have their last ones still to deliver.
 func (l *serverLine) run(request *Request) (record measure.Line, reports *intervals) {
-	s := l.server
+	s, finish := l.server, func() { l.slot.Finish(l.conn.Queued()) }
 	env := engine.Env{
 		Group: l.test.Group, Shared: &s.shared, Caps: s.table.Limits.Caps(),
-		OnData: l.slot.Claim, OnFinal: l.slot.Finish, OnSilence: l.slot.SetSilent,
+		OnData: l.slot.Claim, OnFinal: finish, OnSilence: l.slot.SetSilent,
 		Reports: l.cost.Reports, MoreReports: func(n int64) error { return l.slot.Grow(admit.Cost{Reports: n}) },
 	}
 	ended := make(chan struct{})
@@ -202,7 +202,7 @@ func (l *serverLine) run(request *Request) (record measure.Line, reports *interv
 		defer close(ended)
 		l.Accept(env)
 		record = l.Run(l.ctx)
-		l.slot.Finish() // however long the callbacks take
+		finish() // however long the callbacks take
 	}
 	if s.OnInterval == nil {
 		run()

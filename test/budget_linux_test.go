@@ -2,7 +2,15 @@ package test
 
 import (
 	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
 	"net"
+	"net/netip"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -38,4 +46,112 @@ func TestSocketBuffersGrowOnlyWithinTheBudget(t *testing.T) {
 			t.Errorf("%s: the server's buffers hold %d bytes", direction, total)
 		}
 	}
+}
+
+// closedSockets counts the TCP sockets on an address's port that no process has open, and that
+// still hold data for their peer.
+func closedSockets(addr string) (count, bytes int) {
+	port := fmt.Sprintf(":%04X", netip.MustParseAddrPort(addr).Port())
+	for row := range strings.Lines(string(must(os.ReadFile("/proc/net/tcp")))) {
+		if f := strings.Fields(row); strings.HasSuffix(f[1], port) && f[9] == "0" {
+			if queued := int(must(strconv.ParseInt(f[4][:8], 16, 64))); queued > 1 { // a FIN counts as one
+				count, bytes = count+1, bytes+queued
+			}
+		}
+	}
+	return count, bytes
+}
+
+// A heldReader waits before each read once it has had its first data, and leaves closing to the test.
+type heldReader struct {
+	net.Conn
+	wait func()
+	read int
+}
+
+func (r *heldReader) Read(b []byte) (int, error) {
+	if r.read > 10_000 {
+		r.wait()
+	}
+	n, err := r.Conn.Read(b[:min(len(b), 32<<10)])
+	r.read += n
+	return n, err
+}
+
+func (*heldReader) Close() error { return nil }
+
+// serveHeldReader serves one line, over TLS or not, and gives its outcome when it has closed.
+func serveHeldReader(ctx context.Context, t *testing.T, server *speedtest.Server, layered bool, wait func()) (dialer transport.Dialer, addr string, served <-chan error) {
+	ln := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer ln.Close()
+	near, far := must(net.Dial("tcp", ln.Addr().String())), must(ln.Accept())
+	must(0, near.(*net.TCPConn).SetReadBuffer(128<<10))
+	raw, outcome := near, make(chan error, 1)
+	if layered {
+		near, far = tls.Client(near, &tls.Config{InsecureSkipVerify: true}), tls.Server(far, &tls.Config{Certificates: []tls.Certificate{must(transport.SelfSigned())}})
+	}
+	var running sync.WaitGroup
+	running.Go(func() {
+		_, err := server.ServeLine(ctx, far)
+		outcome <- err
+	})
+	t.Cleanup(func() {
+		raw.Close()
+		running.Wait()
+	})
+	return transport.Single(&heldReader{Conn: near, wait: wait}), ln.Addr().String(), outcome
+}
+
+func TestAFailedLineLeavesNothingInTheKernel(t *testing.T) {
+	for _, layered := range []bool{false, true} {
+		for _, stopper := range []string{"client", "server"} {
+			t.Run(fmt.Sprint("stopped by the ", stopper, ", TLS ", layered), func(t *testing.T) {
+				atServer, stopServer := context.WithCancel(t.Context())
+				defer stopServer()
+				resume := make(chan struct{})
+				defer close(resume)
+				stalled := make(chan struct{})
+				dialer, addr, served := serveHeldReader(atServer, t, new(speedtest.Server), layered, sync.OnceFunc(func() { close(stalled); <-resume }))
+				stopClient := inBackground(t, speedtest.Config{Direction: speedtest.Download, Duration: time.Minute, Rate: 1000 * mbit}, dialer)
+				defer stopClient()
+				<-stalled
+				time.Sleep(200 * ms)
+				map[string]func(){"client": stopClient, "server": stopServer}[stopper]()
+				<-served
+				if _, bytes := closedSockets(addr); bytes > 0 {
+					t.Errorf("its closed socket holds %d bytes", bytes)
+				}
+			})
+		}
+	}
+}
+
+func TestWhatALineSaidLastOutlastsItsQueue(t *testing.T) {
+	t.Run("a reason", func(t *testing.T) {
+		server := new(speedtest.Server)
+		// The reader is held until the server has written its reason behind the data.
+		dialer, _, _ := serveHeldReader(t.Context(), t, server, false, sync.OnceFunc(func() {
+			time.AfterFunc(200*ms, func() { _ = server.Close() })
+			time.Sleep(300 * ms)
+		}))
+		_, err := attempt(t.Context(), t, speedtest.Config{Direction: speedtest.Download, Bytes: 700 << 10, Rate: 1000 * mbit}, dialer)
+		if !errors.As(err, new(*speedtest.PeerError)) {
+			t.Error(err)
+		}
+	})
+	// The server is done with a plain client as soon as it has written everything.
+	t.Run("a plain download", func(t *testing.T) {
+		resume := make(chan struct{})
+		dialer, addr, served := serveHeldReader(t.Context(), t, new(speedtest.Server), false, func() { <-resume })
+		time.AfterFunc(1500*ms, func() {
+			defer close(resume)
+			if _, bytes := closedSockets(addr); bytes > 0 {
+				t.Errorf("a closed socket holds %d bytes", bytes)
+			}
+		})
+		succeed(t, speedtest.Config{Plain: true, Direction: speedtest.Download, Duration: 100 * ms, Rate: 50 * mbit}, dialer)
+		if err := <-served; err != nil {
+			t.Error(err)
+		}
+	})
 }

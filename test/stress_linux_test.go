@@ -46,6 +46,8 @@ type siege struct {
 	clients []string
 	// stopped has the clients stop reading and acknowledging, once their tests are running.
 	stopped bool
+	// outstays keeps them so until the server has given up on them.
+	outstays bool
 	// idle connections say nothing.
 	idle int
 	// harmless is set if the clients send so little that a bystander must not notice them.
@@ -68,6 +70,7 @@ func sieges(kind string) []siege {
 		siege{name: "lines", idle: 2000, clients: times(4, "run -P 1000 --bidir --verify")},
 		siege{name: "large frames", clients: append(times(2, "run -P 200 --bidir --verify --zeros -l 16M"), times(8, "run -P 16 --bidir --verify")...)},
 		siege{name: "stopped downloads", stopped: true, clients: append(times(2, "run -P 1000 -R -l 1M"), times(12, "run -P 16 -R")...)},
+		siege{name: "abandoned downloads", stopped: true, outstays: true, clients: times(2, "run -P 16 -R")},
 	)
 }
 
@@ -96,6 +99,12 @@ func TestStress(t *testing.T) {
 					peak := server.watchMemory()
 					checkBystander(t, c.dial(server.addr), s.harmless)
 					t.Logf("%v lines ran, in at most %d MiB", server.metric("speedtest_server_active_lines"), peak()>>20)
+					if s.outstays {
+						server.awaitIdle(t)
+						if now := server.usage(); now.ClosedSockets > 0 {
+							t.Errorf("the server is idle, and has left %+v", now)
+						}
+					}
 					if stop(); peak() > statedMemory {
 						t.Errorf("the server took %d MiB", peak()>>20)
 					}
@@ -210,15 +219,16 @@ func (s *stalledServer) awaitIdle(t *testing.T) {
 	time.Sleep(2 * time.Second)
 }
 
-type usage struct{ Files, Goroutines, ResidentMiB int }
+type usage struct{ Files, Goroutines, ResidentMiB, ClosedSockets int }
 
 func (u usage) near(before usage) bool {
-	return u.Files <= before.Files+2 && u.Goroutines <= before.Goroutines+2 && u.ResidentMiB <= before.ResidentMiB+48
+	return u.Files <= before.Files+2 && u.Goroutines <= before.Goroutines+2 && u.ResidentMiB <= before.ResidentMiB+48 && u.ClosedSockets == 0
 }
 
 func (s *stalledServer) usage() usage {
 	goroutines := s.metric("go_goroutines")
-	return usage{len(must(os.ReadDir(fmt.Sprint("/proc/", s.pid, "/fd")))), int(goroutines), s.status("VmRSS") >> 20}
+	closed, _ := closedSockets(s.addr)
+	return usage{len(must(os.ReadDir(fmt.Sprint("/proc/", s.pid, "/fd")))), int(goroutines), s.status("VmRSS") >> 20, closed}
 }
 
 // status returns one of the process's sizes, in bytes.
@@ -247,7 +257,8 @@ func (s *stalledServer) watchMemory() (peak func() int) {
 	})
 }
 
-// socketMemory asks each of the server's sockets, through a copy of its descriptor.
+// socketMemory asks each of the server's sockets, through a copy of its descriptor, and adds
+// those that it has closed.
 func (s *stalledServer) socketMemory() (bytes int) {
 	process := must(unix.PidfdOpen(s.pid, 0))
 	defer unix.Close(process)
@@ -262,5 +273,6 @@ func (s *stalledServer) socketMemory() (bytes int) {
 		bytes += int(info[unix.SK_MEMINFO_RMEM_ALLOC] + info[unix.SK_MEMINFO_WMEM_QUEUED]) // 0 for what is no socket
 		_ = unix.Close(fd)
 	}
-	return bytes
+	_, closed := closedSockets(s.addr)
+	return bytes + closed
 }

@@ -163,7 +163,7 @@ func (s *Slot) count(n int) {
 		}
 	case reporting:
 		t.reporting += n
-		t.spend(s.origin(), n, Cost{Memory: s.cost.Memory})
+		t.spend(s.origin(), n, Cost{Memory: s.cost.Memory, Buffers: s.cost.Buffers})
 	case running:
 		client := s.origin()
 		t.running = t.running.plus(n, s.unproven)
@@ -343,12 +343,16 @@ func (s *Slot) Refuse(unproven bool) {
 	s.waitAndUnlock()
 }
 
-// Finish frees the place of a line whose traffic is over. If as many lines are already
-// waiting to report as may run, it keeps its place, which bounds them all.
-func (s *Slot) Finish() {
+// Finish frees the place of a line whose traffic is over, and its buffers but for the bytes
+// still queued in them. If as many lines are already waiting to report as may run, it keeps
+// its place, which bounds them all. It may be called again.
+func (s *Slot) Finish(queued int) {
 	t := s.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	s.count(-1)
+	s.cost.Buffers = min(s.cost.Buffers, int64(max(queued-MinSocketBuffer, 0)))
+	s.count(+1)
 	if s.state == running && t.reporting < t.Limits.MaxLines {
 		s.become(reporting)
 	}

@@ -208,6 +208,7 @@ func (e *Endpoint) Run(ctx context.Context) measure.Line {
 	e.wakeWriter()
 	e.mu.Unlock()
 
+	e.drain(ctx, record.Err)
 	e.line.Close()
 	e.flows.finish(&record, &e.env)
 	return record

@@ -1,8 +1,11 @@
 package engine
 
 import (
+	"context"
+	"errors"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/control"
 	"github.com/speedtest/speedtest/internal/flow"
 	"github.com/speedtest/speedtest/internal/measure"
 )
@@ -98,4 +101,22 @@ func (c *chatter) shortfall(now time.Time) (more int64) {
 		c.granted, c.tokens = c.granted+more, c.tokens+float64(more)
 	}
 	return more
+}
+
+// reasonWait is how long a server's reason has to get past the data that is ahead of it.
+const reasonWait = 500 * time.Millisecond
+
+// drain keeps a server's socket from holding data once it has closed, where no limit counts it.
+// A line can succeed with data queued, since a plain client acknowledges nothing.
+func (e *Endpoint) drain(ctx context.Context, err error) {
+	if e.role != measure.Server || err == nil && e.line.Drain(ctx, control.Slack) {
+		return
+	}
+	patience := reasonWait
+	if failure, ok := errors.AsType[*measure.Failure](err); ok && failure.Remote {
+		patience = 0 // the client needs no reason, and its next test needs the place
+	}
+	if !e.line.Drain(context.WithoutCancel(ctx), patience) {
+		e.line.Reset()
+	}
 }

@@ -1,12 +1,20 @@
 package line
 
-import "github.com/speedtest/speedtest/internal/sock"
+import (
+	"context"
+	"net"
+	"time"
+
+	"github.com/speedtest/speedtest/internal/sock"
+)
 
 const (
 	// Below tightBacklog, what the kernel takes beyond its limit would matter.
 	tightBacklog = 256 << 10
 	// From looseBacklog on, the socket's buffer is the lower limit.
 	looseBacklog = 8 << 20
+	// lastWords is room for a refusal or a last report, which a closed socket may go on sending.
+	lastWords = 4 << 10
 )
 
 // A backlog is the limit on what a line's TCP socket holds unsent.
@@ -31,4 +39,29 @@ func (l *Line) LimitBacklog(bytes int) (waited, empty bool) {
 	}
 	empty = sock.AwaitRoom(l.socket)
 	return !empty, empty
+}
+
+// Queued returns the bytes that a TCP socket under the line holds for its peer.
+func (l *Line) Queued() int { return sock.Queued(l.socket) }
+
+// Drain waits until the peer has taken all but the line's last words, and reports whether
+// it has. It gives up after so long, or when ctx ends.
+func (l *Line) Drain(ctx context.Context, patience time.Duration) bool {
+	end := time.Now().Add(patience)
+	for pause := time.Millisecond; l.Queued() > lastWords; pause = min(2*pause, 50*time.Millisecond) {
+		if ctx.Err() != nil || !time.Now().Before(end) {
+			return false
+		}
+		time.Sleep(pause)
+	}
+	return true
+}
+
+// Reset closes a TCP socket under the line, and drops what it holds. After an ordinary
+// close, the kernel keeps that for as long as the peer cares to stall. It goes beneath any
+// layer, since TLS would first wait for room to say goodbye.
+func (l *Line) Reset() {
+	if tcp, ok := l.socket.(*net.TCPConn); ok {
+		_, _ = tcp.SetLinger(0), tcp.Close() // they fail only if it is closed already
+	}
 }

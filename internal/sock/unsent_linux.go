@@ -37,3 +37,17 @@ func AwaitRoom(c syscall.Conn) (empty bool) {
 	})
 	return empty
 }
+
+// Queued returns the bytes that a TCP socket holds for its peer, sent or not. It returns 0
+// for any other socket, and once the connection is over.
+func Queued(c syscall.Conn) (bytes int) {
+	_ = control(c, func(fd descriptor) error { // bytes stays 0
+		// A reset frees the queue, and leaves the count as it was.
+		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+		if err == nil && info.State != unix.BPF_TCP_CLOSE {
+			bytes, err = unix.IoctlGetInt(fd, unix.SIOCOUTQ)
+		}
+		return err
+	})
+	return bytes
+}

@@ -9,3 +9,6 @@ func LimitUnsent(syscall.Conn, int) bool { return false }
 
 // AwaitRoom does too.
 func AwaitRoom(syscall.Conn) bool { return false }
+
+// Queued does too.
+func Queued(syscall.Conn) int { return 0 }
