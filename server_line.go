@@ -175,6 +175,7 @@ func (l *serverLine) admit(ctx context.Context, agreement *control.Agreement, re
 	if spec.SocketBuffer == 0 {
 		l.conn.WatchBuffers(line.BufferBudget{
 			Free: admit.MinSocketBuffer, Most: s.table.Limits.MostBuffer(spec),
+			Send: admit.UsefulBuffer(spec, measure.Download), Receive: admit.UsefulBuffer(spec, measure.Upload),
 			Grow: func(bytes int) bool { return l.slot.Grow(admit.Cost{Buffers: int64(bytes)}) == nil },
 		})
 	}

@@ -51,6 +51,15 @@ func (l *Limits) MostBuffer(spec *measure.Spec) int {
 	return int(min(MinSocketBuffer+l.Budget.oneClients().Buffers/buffers, math.MaxInt32))
 }
 
+// UsefulBuffer returns how much socket buffer a direction of a line could use, beyond
+// [MinSocketBuffer]. That is enough for reports, and for the probes beside a load.
+func UsefulBuffer(spec *measure.Spec, d measure.Direction) int {
+	if spec.Loads() && !spec.Carries(d) {
+		return 0
+	}
+	return math.MaxInt32
+}
+
 func (l *Limits) addressIsFull() error {
 	return measure.Busy.Errorf("it is running its limit of %d lines for this address", l.MaxLinesPerAddress)
 }

@@ -18,6 +18,8 @@ const smallWindow = 416 << 10
 type BufferBudget struct {
 	// Free is the size that needs no asking, and Most the largest to ask for.
 	Free, Most int
+	// Send and Receive are what each buffer could use beyond Free. It gets no more.
+	Send, Receive int
 	// Grow asks for so many more bytes. It must not block.
 	Grow func(bytes int) bool
 }
@@ -29,7 +31,9 @@ type bufferWatch struct {
 	// moved counts the bytes so far. A buffer grows with them, so it is looked at again
 	// when they reach lookAt.
 	moved, lookAt int64
-	held          atomic.Bool
+	// fixed is set once the kernel's tuning has ended, and held if that left it too small.
+	fixed bool
+	held  atomic.Bool
 }
 
 // WatchBuffers holds a stream socket's buffers to a budget. It must come before the line's
@@ -43,7 +47,7 @@ func (l *Line) WatchBuffers(budget BufferBudget) {
 // SendRoom returns the size to which the budget has held the send buffer, or else a larger
 // one than any write has. It is for the goroutine that writes.
 func (l *Line) SendRoom() int {
-	if l.sending.held.Load() {
+	if l.sending.fixed {
 		return l.sending.granted
 	}
 	return math.MaxInt32
@@ -57,26 +61,32 @@ func (l *Line) NoteWriting(bytes int) { l.note(&l.sending, sock.Send, bytes) }
 
 func (l *Line) note(w *bufferWatch, side sock.Side, bytes int) {
 	budget := l.budget.Load()
-	if w.moved += int64(bytes); budget == nil || w.moved < w.lookAt || w.held.Load() {
+	if w.moved += int64(bytes); budget == nil || w.moved < w.lookAt || w.fixed {
 		return
 	}
 	if w.size == nil {
 		w.size, w.granted = sock.BufferSizer(l.socket, side), budget.Free
 	}
-	size := w.size()
+	use := budget.Receive
 	if side == sock.Send {
-		size = int(min(int64(size), 2*w.moved)) // it holds only what we put there
-	} else if budget.Most <= smallWindow {
-		size = budget.Most + 1
+		use = budget.Send
 	}
-	if wanted := min(size, budget.Most); wanted > w.granted && budget.Grow(wanted-w.granted) {
+	enough := budget.Free + min(use, math.MaxInt32-budget.Free)
+	size, most := w.size(), min(budget.Most, enough)
+	if side == sock.Send || use == 0 {
+		size = int(min(int64(size), 2*w.moved)) // it has held only what has moved
+	} else if most <= smallWindow {
+		size = most + 1
+	}
+	if wanted := min(size, most); wanted > w.granted && budget.Grow(wanted-w.granted) {
 		w.granted = wanted
 	}
 	if w.lookAt = w.moved + int64(w.granted/4); size > w.granted {
 		sock.HoldBuffer(l.socket, side, w.granted)
-		w.held.Store(true)
+		w.fixed = true
+		w.held.Store(w.granted < enough)
 	}
 }
 
-// BuffersHeld reports whether the budget has stopped a buffer from growing.
+// BuffersHeld reports whether the budget has kept a buffer below what it could use.
 func (l *Line) BuffersHeld() bool { return l.receiving.held.Load() || l.sending.held.Load() }
