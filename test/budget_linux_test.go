@@ -42,7 +42,7 @@ func TestSocketBuffersGrowOnlyWithinTheBudget(t *testing.T) {
 			}
 		}
 		_, _ = attempt(ctx, t, config, transport.TCP(ln.Addr().String()))
-		if cancel(); total == 0 || total > budget+streams*free {
+		if cancel(); total <= streams*free || total > budget+streams*free {
 			t.Errorf("%s: the server's buffers hold %d bytes", direction, total)
 		}
 	}
@@ -154,4 +154,18 @@ func TestWhatALineSaidLastOutlastsItsQueue(t *testing.T) {
 			t.Error(err)
 		}
 	})
+}
+
+func TestASlowTestLeavesTheBuffersToOthers(t *testing.T) {
+	for _, direction := range []speedtest.Direction{speedtest.Upload, speedtest.Download, speedtest.Bidirectional} {
+		t.Run(string(direction), func(t *testing.T) {
+			dialer := transport.TCP(serveLoopback(t, &speedtest.Server{Limits: speedtest.Limits{MaxSocketBuffers: 8 << 20}}))
+			running := make(chan struct{})
+			slow := speedtest.Config{Direction: direction, Streams: 64, Rate: 10_000, Duration: time.Minute, Interval: 100 * ms}
+			slow.OnStart = func() { time.AfterFunc(300*ms, func() { close(running) }) }
+			defer inBackground(t, slow, dialer)()
+			<-running
+			succeed(t, speedtest.Config{Streams: 24, Bytes: 24, SocketBuffer: 128 << 10}, dialer) // 6 MiB
+		})
+	}
 }

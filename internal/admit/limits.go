@@ -54,10 +54,14 @@ func (l *Limits) MostBuffer(spec *measure.Spec) int {
 // UsefulBuffer returns how much socket buffer a direction of a line could use, beyond
 // [MinSocketBuffer]. That is enough for reports, and for the probes beside a load.
 func UsefulBuffer(spec *measure.Spec, d measure.Direction) int {
-	if spec.Loads() && !spec.Carries(d) {
+	switch {
+	case spec.Loads() && !spec.Carries(d):
 		return 0
+	case spec.Rate == 0:
+		return math.MaxInt32
 	}
-	return math.MaxInt32
+	// A second's data, or two round trips', and as much again for the kernel's bookkeeping.
+	return int(min(2*float64(spec.Rate)/8*max(1, 2*spec.RTT.Seconds()), math.MaxInt32))
 }
 
 func (l *Limits) addressIsFull() error {
