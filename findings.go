@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/admit"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/stats"
@@ -114,9 +115,15 @@ func (r *Result) explain(records []measure.Line) {
 // rates cost CPU.
 func (r *Result) explainBudget(server *endEvidence) {
 	limited := slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Code == FindingReceiveWindow || f.Code == FindingSendBuffer })
+	remedy := "Raise"
+	if server.otherTraffic > 0 && r.Settings.Streams <= admit.FewStreams {
+		remedy = "Wait for the other tests on it to end, or raise"
+	} else if r.Settings.Streams > 1 {
+		remedy = "Use fewer streams, or raise"
+	}
 	if server.buffersHeld && (limited || r.ServerCPU != nil && *r.ServerCPU >= limitedShare) {
 		r.addFinding(FindingServerBuffers, "", "The server kept its socket buffers small, to stay within its limit on them, and that may have lowered the rate. "+
-			"Use fewer streams, or raise its --max-socket-buffers.")
+			"%s its --max-socket-buffers.", remedy)
 	}
 }
 

@@ -62,8 +62,20 @@ func TestFindingsFollowTheirEvidence(t *testing.T) {
 		},
 		"two ends with time to spare": {func(u upload) { u.OneProcess, u.ClientCPU, u.ServerCPU = true, new(1.0), new(1.0) }, "", ""},
 
-		"a small buffer":              {func(u upload) { u.Upload.Path = limited(time.Second / 2) }, FindingSendBuffer, "50%"},
-		"the server's budget":         {func(u upload) { u.ServerCPU, u.server.BuffersHeld = new(0.6), true }, FindingServerBuffers, "buffers small"},
+		"a small buffer":            {func(u upload) { u.Upload.Path = limited(time.Second / 2) }, FindingSendBuffer, "50%"},
+		"the server's budget":       {func(u upload) { u.ServerCPU, u.server.BuffersHeld = new(0.6), true }, FindingServerBuffers, "buffers small"},
+		"its limit, for one stream": {func(u upload) { u.ServerCPU, u.server.BuffersHeld = new(0.6), true }, FindingServerBuffers, "rate. Raise its"},
+		"its limit, for several":    {func(u upload) { u.ServerCPU, u.server.BuffersHeld, u.Settings.Streams = new(0.6), true, 4 }, FindingServerBuffers, "rate. Use fewer streams, or"},
+		"its limit, shared": {
+			func(u upload) {
+				u.ServerCPU, u.server.BuffersHeld, u.Settings.Streams, u.server.OtherTraffic = new(0.6), true, 4, 1
+			}, FindingServerBuffers, "rate. Wait for the other tests on it to end, or",
+		},
+		"its limit, shared by many": {
+			func(u upload) {
+				u.ServerCPU, u.server.BuffersHeld, u.Settings.Streams, u.server.OtherTraffic = new(0.6), true, 400, 1
+			}, FindingServerBuffers, "rate. Use fewer streams, or",
+		},
 		"a budget that did no harm":   {func(u upload) { u.ServerCPU, u.server.BuffersHeld = new(0.1), true }, "", ""},
 		"a brief limit":               {func(u upload) { u.Upload.Path = limited(time.Second / 3) }, "", ""},
 		"the server's window":         {func(u upload) { u.windowLimited(0.5, 0, 0); u.client.Ports, u.server.Ports = 1, 1 }, FindingReceiveWindow, "50%"},

@@ -39,12 +39,14 @@ func (l *Limits) Caps() measure.Caps {
 
 func (l *Limits) linesPerTest() int { return min(l.MaxLines, l.MaxLinesPerAddress) }
 
+// FewStreams are the most whose buffers are held back only when the budget has run out.
+const FewStreams = 16
+
 // MostBuffer returns the size up to which each socket buffer of a line may grow. Many
 // streams share the budget evenly. A few are left to compete, since a buffer that has been
 // held back cannot be larger than the system lets a program set.
 func (l *Limits) MostBuffer(spec *measure.Spec) int {
-	const few = 16
-	if spec.Streams <= few {
+	if spec.Streams <= FewStreams {
 		return math.MaxInt32
 	}
 	buffers := int64(spec.Streams * bits.OnesCount8(uint8(spec.Directions)))
