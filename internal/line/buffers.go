@@ -20,7 +20,7 @@ type BufferBudget struct {
 	Free, Most int
 	// Send and Receive are what each buffer could use beyond Free. It gets no more.
 	Send, Receive int
-	// Grow asks for so many more bytes. It must not block.
+	// Grow asks for so many more bytes, or gives some back. It must not block.
 	Grow func(bytes int) bool
 }
 
@@ -61,7 +61,16 @@ func (l *Line) NoteWriting(bytes int) { l.note(&l.sending, sock.Send, bytes) }
 
 func (l *Line) note(w *bufferWatch, side sock.Side, bytes int) {
 	budget := l.budget.Load()
-	if w.moved += int64(bytes); budget == nil || w.moved < w.lookAt || w.fixed {
+	if w.moved += int64(bytes); budget == nil || w.moved < w.lookAt {
+		return
+	}
+	if w.fixed {
+		// The system may have set less than was granted. What it held before has now passed.
+		if size := max(w.size(), budget.Free); size < w.granted && budget.Grow(size-w.granted) {
+			w.granted = size
+			w.held.Store(true)
+		}
+		w.lookAt = math.MaxInt64
 		return
 	}
 	if w.size == nil {
@@ -83,7 +92,7 @@ func (l *Line) note(w *bufferWatch, side sock.Side, bytes int) {
 	}
 	if w.lookAt = w.moved + int64(w.granted/4); size > w.granted {
 		sock.HoldBuffer(l.socket, side, w.granted)
-		w.fixed = true
+		w.fixed, w.lookAt = true, w.moved+int64(w.granted)
 		w.held.Store(w.granted < enough)
 	}
 }

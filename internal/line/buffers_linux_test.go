@@ -44,3 +44,22 @@ func TestASideThatCarriesNoLoadSpendsNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestABufferThatCannotBeHeldSoLargeIsPaidBack(t *testing.T) {
+	settable, _ := sock.MaxBuffers()
+	if settable > 64<<20 {
+		t.Skip("the system lets a program set almost any size")
+	}
+	most := 4 * settable
+	l, spent := watched(t, BufferBudget{Most: most, Send: math.MaxInt32})
+	tuned, actual := 2*most, sock.BufferSizer(l.socket, sock.Send)
+	l.sending.granted, l.sending.size = free, func() int { return max(tuned, actual()) }
+	l.NoteWriting(most)
+	tuned = 0
+	if l.NoteWriting(most / 2); free+*spent != most {
+		t.Errorf("%d bytes are paid for, while %d may still be queued", free+*spent, most)
+	}
+	if l.NoteWriting(most); free+*spent != actual() || l.SendRoom() != actual() || !l.BuffersHeld() {
+		t.Errorf("%d bytes are paid for, and %d may be written, in a buffer of %d", free+*spent, l.SendRoom(), actual())
+	}
+}
