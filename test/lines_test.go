@@ -72,6 +72,7 @@ func TestForgedFramesKeepNoProvenClientOut(t *testing.T) {
 	}{
 		"a request":          {speedtest.Limits{MaxTests: 1}, [][]byte{hello}},
 		"a request and data": {speedtest.Limits{MaxLines: 1, MaxLinesPerAddress: 1}, [][]byte{hello, data}},
+		"the budgets":        {speedtest.Limits{MaxReports: 1}, [][]byte{hello, data}},
 	} {
 		virtual(t, name, func(t *testing.T) {
 			dialer := servePackets(t, &speedtest.Server{Limits: c.limits}, shortPath())

@@ -37,7 +37,7 @@ var (
 )
 
 // statedMemory is the total in docs/server.md.
-const statedMemory = 768 << 20
+const statedMemory = 800 << 20
 
 // A siege is some of the worst clients that the default limits admit, all at once. Each has
 // an address of its own.

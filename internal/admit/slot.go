@@ -17,7 +17,10 @@ const (
 	// running, minUnproven more may wait, since a client's handshake begins unproven.
 	maxUnproven = 256
 	minUnproven = 64
-	// maxStrangers bounds their goroutines, which outlive eviction by a moment.
+	// maxUnprovenMemory bounds what those that run may add to the budget. It has room for
+	// maxUnproven uploads.
+	maxUnprovenMemory = 56 << 20
+	// maxStrangers bounds the goroutines of unproven lines, which outlive eviction by a moment.
 	maxStrangers = 4 * maxUnproven
 	// maxEvicted bounds the other lines that have given way and not yet left, as when a callback
 	// is blocked.
@@ -43,8 +46,8 @@ type Table struct {
 	running   tally
 	byClient  map[Client]tally
 	reporting int
-	spent     Cost
-	spentBy   map[Client]Cost
+	spent     spending
+	spentBy   map[Client]spending
 	tests     tests
 }
 
@@ -65,6 +68,23 @@ func (t tally) aheadOf(unproven bool) int {
 		return t.all
 	}
 	return t.all - t.unproven
+}
+
+// A spending is a tally of costs.
+type spending struct{ all, unproven Cost }
+
+func (s spending) plus(n int, cost Cost, unproven bool) spending {
+	if s.all = s.all.plus(n, cost); unproven {
+		s.unproven = s.unproven.plus(n, cost)
+	}
+	return s
+}
+
+func (s spending) aheadOf(unproven bool) Cost {
+	if unproven {
+		return s.all
+	}
+	return s.all.plus(-1, s.unproven)
 }
 
 // A state is where a [Slot] is in its life. Proven or not, a line takes the same steps.
@@ -163,11 +183,11 @@ func (s *Slot) count(n int) {
 		}
 	case reporting:
 		t.reporting += n
-		t.spend(s.origin(), n, Cost{Memory: s.cost.Memory, Buffers: s.cost.Buffers})
+		t.spend(s.origin(), n, Cost{Memory: s.cost.Memory, Buffers: s.cost.Buffers}, s.unproven)
 	case running:
 		client := s.origin()
 		t.running = t.running.plus(n, s.unproven)
-		t.spend(client, n, s.cost)
+		t.spend(client, n, s.cost, s.unproven)
 		if t.byClient[client] = t.byClient[client].plus(n, s.unproven); t.byClient[client].all == 0 {
 			delete(t.byClient, client)
 		}
@@ -177,22 +197,26 @@ func (s *Slot) count(n int) {
 	}
 }
 
-func (t *Table) spend(client Client, n int, cost Cost) {
+func (t *Table) spend(client Client, n int, cost Cost, unproven bool) {
 	if t.spentBy == nil {
-		t.spentBy = map[Client]Cost{}
+		t.spentBy = map[Client]spending{}
 	}
-	t.spent = t.spent.plus(n, cost)
-	if t.spentBy[client] = t.spentBy[client].plus(n, cost); t.spentBy[client] == (Cost{}) {
+	t.spent = t.spent.plus(n, cost, unproven)
+	if t.spentBy[client] = t.spentBy[client].plus(n, cost, unproven); t.spentBy[client] == (spending{}) {
 		delete(t.spentBy, client)
 	}
 }
 
-// afford returns why a client cannot have a cost now.
-func (t *Table) afford(client Client, cost Cost) error {
-	if what := cost.over(t.spentBy[client], t.Limits.Budget.oneClients()); what != "" {
+// afford returns why the line cannot have a cost now.
+func (s *Slot) afford(cost Cost) error {
+	t := s.table
+	if s.unproven && cost.Memory > maxUnprovenMemory-t.spent.unproven.Memory {
+		return measure.Busy.Errorf("it is at its limit on memory for lines from unproven addresses")
+	}
+	if what := cost.over(t.spentBy[s.origin()].aheadOf(s.unproven), t.Limits.Budget.oneClients()); what != "" {
 		return measure.Busy.Errorf("this address is at its limit on %s", what)
 	}
-	if what := cost.over(t.spent, t.Limits.Budget); what != "" {
+	if what := cost.over(t.spent.aheadOf(s.unproven), t.Limits.Budget); what != "" {
 		return measure.Busy.Errorf("other tests have brought it to its limit on %s", what)
 	}
 	return nil
@@ -206,7 +230,7 @@ func (s *Slot) Grow(more Cost) error {
 	if what := more.over(s.cost, t.Limits.Budget.oneClients()); what != "" {
 		return measure.Refused.Errorf("the line went over the server's limit on %s", what)
 	}
-	err := t.afford(s.origin(), more)
+	err := s.afford(more)
 	if err == nil {
 		s.count(-1)
 		s.cost = s.cost.plus(1, more)
@@ -249,7 +273,7 @@ func (s *Slot) Admit(spec *measure.Spec, cost Cost, unproven bool) (*Test, error
 		return nil, errEvicted
 	}
 	s.noteProof(unproven)
-	s.spec, s.cost, s.test = spec, cost, t.tests.join(spec, s.origin())
+	s.spec, s.cost, s.test = spec, cost, t.tests.join(spec, s.origin(), s.unproven)
 	if most := t.Limits.linesPerTest(); s.test.probed && spec.Workload != measure.Probes && spec.Streams >= most {
 		return nil, measure.Refused.Errorf("%d streams and a line for probes are over the server's limit of %d lines", spec.Streams, most)
 	}
@@ -290,7 +314,7 @@ func (s *Slot) room() error {
 	case s.unproven && t.running.unproven >= maxUnproven:
 		return busy("it is running its limit of %d lines from unproven addresses", maxUnproven)
 	}
-	return cmp.Or(s.turn(), t.afford(s.origin(), s.cost))
+	return cmp.Or(s.turn(), s.afford(s.cost))
 }
 
 // Move counts the line against the address that its client has moved to. An error says
@@ -303,7 +327,7 @@ func (s *Slot) Move(to Client) (err error) {
 	if s.client = to; s.state == running && t.byClient[s.origin()].aheadOf(false) >= t.Limits.MaxLinesPerAddress {
 		err = t.Limits.addressIsFull()
 	} else if s.state == running {
-		err = t.afford(s.origin(), s.cost)
+		err = s.afford(s.cost)
 	}
 	s.count(+1)
 	return err
@@ -372,8 +396,8 @@ func (s *Slot) Leave(record *measure.Line) *Outcome {
 	}
 	test, kept := s.test, len(s.test.records)
 	outcome := t.tests.leave(test, s.spec, record)
-	if t.spend(test.client, len(test.records)-kept, Cost{Memory: keptMemory}); test.lines == 0 {
-		t.spend(test.client, -len(test.records), Cost{Memory: keptMemory})
+	if t.spend(test.client, len(test.records)-kept, Cost{Memory: keptMemory}, test.unproven); test.lines == 0 {
+		t.spend(test.client, -len(test.records), Cost{Memory: keptMemory}, test.unproven)
 	}
 	return outcome
 }

@@ -17,15 +17,16 @@ type Test struct {
 	// all their lines before any ends.
 	Full chan struct{}
 
-	key     testKey
-	client  Client // of its first line
-	all     *tests
-	came    map[int]bool // the streams of a plain test
-	lines   int
-	probed  bool
-	turns   int // lines that carry load now
-	outcome Outcome
-	records map[int]measure.Line // by stream, which bounds them
+	key      testKey
+	client   Client // of its first line
+	unproven bool   // as that line was
+	all      *tests
+	came     map[int]bool // the streams of a plain test
+	lines    int
+	probed   bool
+	turns    int // lines that carry load now
+	outcome  Outcome
+	records  map[int]measure.Line // by stream, which bounds them
 }
 
 // An Outcome is what the lines of a test have left behind.
@@ -52,7 +53,7 @@ type tests struct {
 	withTurn int // tests that carry load now
 }
 
-func (all *tests) join(spec *measure.Spec, client Client) *Test {
+func (all *tests) join(spec *measure.Spec, client Client, unproven bool) *Test {
 	key := testKey{id: spec.TestID}
 	if spec.Plain {
 		key.client, key.streams = client, spec.Streams
@@ -64,7 +65,7 @@ func (all *tests) join(spec *measure.Spec, client Client) *Test {
 	if i < 0 {
 		i = len(all.byKey[key])
 		all.byKey[key] = append(all.byKey[key], &Test{
-			Group: flow.NewGroup(), Full: make(chan struct{}), key: key, client: client, all: all,
+			Group: flow.NewGroup(), Full: make(chan struct{}), key: key, client: client, unproven: unproven, all: all,
 			came: map[int]bool{}, outcome: Outcome{Start: time.Now()}, records: map[int]measure.Line{},
 		})
 	}
