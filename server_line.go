@@ -10,6 +10,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/admit"
 	"github.com/speedtest/speedtest/internal/control"
 	"github.com/speedtest/speedtest/internal/engine"
@@ -149,7 +150,7 @@ func (l *serverLine) admit(ctx context.Context, agreement *control.Agreement, re
 	case s.open.Err() != nil:
 		return errShuttingDown
 	}
-	cost := admit.CostOf(spec, l.kind())
+	cost := admit.CostOf(spec, l.kind(spec))
 	test, err := l.slot.Admit(spec, cost, l.conn.Unproven())
 	if err != nil {
 		return err
@@ -182,10 +183,14 @@ func (l *serverLine) admit(ctx context.Context, agreement *control.Agreement, re
 	return nil
 }
 
-func (l *serverLine) kind() admit.Kind {
+func (l *serverLine) kind(spec *measure.Spec) admit.Kind {
 	kind := admit.Kind{Layered: !l.conn.IsBare(), StreamSocket: l.conn.HasSocket() && l.conn.MaxDatagram == 0}
 	if !l.conn.Shared() {
 		kind.ReadBuffer = l.conn.MaxDatagram
+	}
+	// Larger probes beside a load look for a black hole, and go only once.
+	if spec.Workload == measure.Probes && spec.LoadFollows && frame.HeaderSize+spec.PayloadSize == spt1.MinProbeSize {
+		kind.Probes = int64(time.Second / probeInterval)
 	}
 	return kind
 }

@@ -7,6 +7,7 @@ import (
 	"net"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -46,6 +47,30 @@ func TestProbesCountAgainstTheLimitOnReports(t *testing.T) {
 		if _, err := speedtest.Ping(ctx, speedtest.PingConfig{Interval: 2 * ms}, dialer); !errors.Is(err, speedtest.ErrRefused) || !strings.Contains(err.Error(), "probes a second") {
 			t.Errorf("over it: %v", err)
 		}
+	})
+}
+
+func TestProbesBesideALoadAreReservedAtTheStart(t *testing.T) {
+	eachLine(t, func(t *testing.T, serve serveFunc) {
+		// One client may have 700 reports a second. A stream makes 100, and the probes 101.
+		dialer := serve(t, &speedtest.Server{Limits: speedtest.Limits{MaxReports: 800}}, shortPath())
+		config := speedtest.Config{Streams: 6, Rate: 100_000, Interval: 10 * ms, Duration: 5 * time.Second, Latency: true}
+		if _, err := attempt(t.Context(), t, config, dialer); !errors.Is(err, speedtest.ErrRefused) || !strings.Contains(err.Error(), "6 streams and a line for probes") {
+			t.Errorf("over the limit: %v", err)
+		}
+		time.Sleep(10 * time.Second)
+		// Another test cannot take the probes' share before they need it.
+		config.Streams, config.Warmup = 5, 3*time.Second
+		var other sync.WaitGroup
+		defer other.Wait()
+		config.OnStart = func() {
+			other.Go(func() {
+				if _, err := attempt(t.Context(), t, speedtest.Config{Rate: 100_000, Interval: 10 * ms}, dialer); !errors.Is(err, speedtest.ErrBusy) {
+					t.Errorf("the other test: %v", err)
+				}
+			})
+		}
+		succeed(t, config, dialer)
 	})
 }
 

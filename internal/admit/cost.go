@@ -48,6 +48,8 @@ type Kind struct {
 	StreamSocket bool
 	// ReadBuffer is the size of the datagrams that it reads for itself, or 0.
 	ReadBuffer int
+	// Probes is how many it will carry in a second, or 0 if that is not known.
+	Probes int64
 }
 
 // The parts of a line's memory.
@@ -82,7 +84,7 @@ func CostOf(spec *measure.Spec, kind Kind) Cost {
 		if spec.Carries(measure.Upload) {
 			period = spec.Interval
 		}
-		c.Reports = max(int64(time.Second/period), 1)
+		c.Reports = max(int64(time.Second/period), 1) + kind.Probes
 	}
 	return c
 }

@@ -3,6 +3,7 @@
 package admit
 
 import (
+	"fmt"
 	"math"
 	"math/bits"
 	"net"
@@ -70,22 +71,34 @@ func (l *Limits) addressIsFull() error {
 	return measure.Busy.Errorf("it is running its limit of %d lines for this address", l.MaxLinesPerAddress)
 }
 
-// refuse returns why a request could never run here, however idle the server.
-func (l *Limits) refuse(spec *measure.Spec, cost Cost) error {
+// refuse returns why a request could never run here, however idle the server. Each stream has
+// the given cost. That of probes is zero unless its test has a line for them too.
+func (l *Limits) refuse(spec *measure.Spec, cost, probes Cost) error {
 	over, rate := measure.Refused.Errorf, stats.Rate(spec.Rate)*stats.Rate(spec.Streams)
-	most, streams, frames := l.Budget.oneClients(), int64(spec.Streams), float64(rate)/8/float64(spec.PayloadSize)
-	switch length, maxStreams := spec.Warmup+spec.Duration, l.linesPerTest(); {
+	most, frames := l.Budget.oneClients(), float64(rate)/8/float64(spec.PayloadSize)
+	lines, what := int64(spec.Streams), fmt.Sprint(spec.Streams, " streams")
+	if spec.Workload == measure.Probes {
+		what = "a line for probes"
+	} else if spec.Streams == 1 {
+		what = "1 stream"
+	}
+	if probes != (Cost{}) {
+		lines, what = lines+1, what+" and a line for probes"
+	}
+	switch length, total := spec.Warmup+spec.Duration, probes.plus(spec.Streams, cost); {
 	case length > l.MaxDuration:
 		return over("a test of %v is over the server's limit of %v", length, l.MaxDuration)
-	case spec.Streams > maxStreams:
-		return over("%d streams are over the server's limit of %d lines", spec.Streams, maxStreams)
-	case cost.Buffers > most.Buffers/streams:
-		return over("socket buffers of %d bytes for each of %d streams take %d, over the server's limit of %d bytes for one client", spec.SocketBuffer, streams, cost.Buffers*streams, most.Buffers)
-	case cost.Memory > most.Memory/streams:
-		return over("%d streams take %d bytes of memory, over the server's limit of %d for one client", streams, cost.Memory*streams, most.Memory)
-	case cost.Reports > most.Reports/streams:
-		return over("%d streams with an interval of %v make %d reports a second, over the server's limit of %d for one client: use a longer interval",
-			streams, spec.Interval, cost.Reports*streams, most.Reports)
+	case lines > int64(l.linesPerTest()):
+		return over("%s are over the server's limit of %d lines", what, l.linesPerTest())
+	case total.Buffers > most.Buffers:
+		return over("socket buffers of %d bytes for %s take %d, over the server's limit of %d bytes for one client", spec.SocketBuffer, what, total.Buffers, most.Buffers)
+	case total.Memory > most.Memory:
+		return over("%s would take %d bytes of memory, over the server's limit of %d for one client", what, total.Memory, most.Memory)
+	case total.Reports > most.Reports && spec.Workload == measure.Probes:
+		return over("%d reports and probes a second are over the server's limit of %d for one client", total.Reports, most.Reports)
+	case total.Reports > most.Reports:
+		return over("%s would make %d reports a second, over the server's limit of %d for one client: use a longer interval than %v",
+			what, total.Reports, most.Reports, spec.Interval)
 	case spec.Workload == measure.Probes:
 	case l.MaxRate > 0 && rate == 0:
 		return over("an unlimited rate is over the server's limit of %v", l.MaxRate)

@@ -260,7 +260,7 @@ func (s *Slot) origin() Client { return Client{lineconn.Origin(s.client.IP).Addr
 // place, so such a line goes on waiting until [Slot.Claim].
 func (s *Slot) Admit(spec *measure.Spec, cost Cost, unproven bool) (*Test, error) {
 	t := s.table
-	if err := t.Limits.refuse(spec, cost); err != nil {
+	if err := t.Limits.refuse(spec, cost, Cost{}); err != nil {
 		return nil, err
 	}
 	downloads := spec.Carries(measure.Download)
@@ -274,8 +274,10 @@ func (s *Slot) Admit(spec *measure.Spec, cost Cost, unproven bool) (*Test, error
 	}
 	s.noteProof(unproven)
 	s.spec, s.cost, s.test = spec, cost, t.tests.join(spec, s.origin(), s.unproven)
-	if most := t.Limits.linesPerTest(); s.test.probed && spec.Workload != measure.Probes && spec.Streams >= most {
-		return nil, measure.Refused.Errorf("%d streams and a line for probes are over the server's limit of %d lines", spec.Streams, most)
+	if spec.Workload == measure.Probes {
+		s.test.probes = cmp.Or(s.test.probes, cost)
+	} else if err := t.Limits.refuse(spec, cost, s.test.probes); err != nil {
+		return nil, err
 	}
 	if err := s.room(); err != nil {
 		return nil, err

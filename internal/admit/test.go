@@ -23,8 +23,8 @@ type Test struct {
 	all      *tests
 	came     map[int]bool // the streams of a plain test
 	lines    int
-	probed   bool
-	turns    int // lines that carry load now
+	probes   Cost // of its line for probes, if it has had one
+	turns    int  // lines that carry load now
 	outcome  Outcome
 	records  map[int]measure.Line // by stream, which bounds them
 }
@@ -70,7 +70,6 @@ func (all *tests) join(spec *measure.Spec, client Client, unproven bool) *Test {
 		})
 	}
 	t := all.byKey[key][i]
-	t.probed = t.probed || spec.Workload == measure.Probes
 	if t.lines++; spec.Plain {
 		if t.came[spec.Stream] = true; len(t.came) == spec.Streams {
 			close(t.Full)

@@ -69,8 +69,8 @@ const (
 	maxSavedFrames = time.Minute
 )
 
-// chatter counts the frames other than data that a client sends. Nothing declares how many
-// probes will come, so a line's grant grows with them.
+// chatter counts the frames other than data that a client sends. A ping does not declare how
+// many probes will come, so a line's grant grows with them.
 type chatter struct {
 	granted  int64 // a second
 	tokens   float64
