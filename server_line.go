@@ -184,8 +184,8 @@ func (l *serverLine) admit(ctx context.Context, agreement *control.Agreement, re
 }
 
 func (l *serverLine) kind(spec *measure.Spec) admit.Kind {
-	kind := admit.Kind{Layered: !l.conn.IsBare(), StreamSocket: l.conn.HasSocket() && l.conn.MaxDatagram == 0}
-	if !l.conn.Shared() {
+	kind := admit.Kind{Layered: !l.conn.IsBare(), StreamSocket: l.conn.HasSocket() && l.conn.MaxDatagram == 0, Shared: l.conn.Shared()}
+	if !kind.Shared {
 		kind.ReadBuffer = l.conn.MaxDatagram
 	}
 	// Larger probes beside a load look for a black hole, and go only once.

@@ -117,7 +117,9 @@ func TestAFailedLineLeavesNothingInTheKernel(t *testing.T) {
 				<-stalled
 				time.Sleep(200 * ms)
 				map[string]func(){"client": stopClient, "server": stopServer}[stopper]()
-				<-served
+				if <-served == nil {
+					t.Error("the line succeeded")
+				}
 				if _, bytes := closedSockets(addr); bytes > 0 {
 					t.Errorf("its closed socket holds %d bytes", bytes)
 				}
@@ -167,5 +169,13 @@ func TestASlowTestLeavesTheBuffersToOthers(t *testing.T) {
 			<-running
 			succeed(t, speedtest.Config{Streams: 24, Bytes: 24, SocketBuffer: 128 << 10}, dialer) // 6 MiB
 		})
+	}
+}
+
+func TestASharedSocketsBuffersAreNotChargedForEachStream(t *testing.T) {
+	dialer := transport.UDP(serveLoopback(t, &speedtest.Server{Limits: speedtest.Limits{MaxSocketBuffers: 300_000}}))
+	succeed(t, speedtest.Config{Streams: 16, Bytes: 16, SocketBuffer: 100_000}, dialer)
+	if _, err := attempt(t.Context(), t, speedtest.Config{Bytes: 1, SocketBuffer: 150_000}, dialer); !errors.Is(err, speedtest.ErrRefused) {
+		t.Errorf("a size over the limit: %v", err)
 	}
 }

@@ -46,6 +46,8 @@ type Kind struct {
 	Layered bool
 	// StreamSocket is set if there is such a socket under it.
 	StreamSocket bool
+	// Shared is set if it has a server's packet socket in common with other lines.
+	Shared bool
 	// ReadBuffer is the size of the datagrams that it reads for itself, or 0.
 	ReadBuffer int
 	// Probes is how many it will carry in a second, or 0 if that is not known.
@@ -63,6 +65,10 @@ const (
 	MinSocketBuffer = 64 << 10
 )
 
+// askedBuffer returns the memory of a buffer of the size that a client has asked for, which
+// Linux doubles. No socket takes more than 1 GiB, and the bound keeps sums from overflowing.
+func askedBuffer(spec *measure.Spec) int64 { return 2 * int64(min(spec.SocketBuffer, 1<<30-1)) }
+
 // CostOf returns what a line takes to begin with. [Slot.Grow] adds to it.
 func CostOf(spec *measure.Spec, kind Kind) Cost {
 	c := Cost{Memory: lineMemory + int64(kind.ReadBuffer) + flow.Memory(spec), Reports: 1}
@@ -75,8 +81,11 @@ func CostOf(spec *measure.Spec, kind Kind) Cost {
 	if kind.StreamSocket {
 		c.Memory += 2 * MinSocketBuffer
 	}
-	// Linux doubles the size that it is asked for. Only a direction that is used fills up.
-	if c.Buffers = 2 * int64(spec.SocketBuffer); spec.Directions == measure.Upload|measure.Download && kind.StreamSocket {
+	if !kind.Shared {
+		c.Buffers = askedBuffer(spec)
+	}
+	// Only a direction that is used fills up.
+	if spec.Directions == measure.Upload|measure.Download && kind.StreamSocket {
 		c.Buffers *= 2
 	}
 	if !spec.Plain {

@@ -85,13 +85,15 @@ func (l *Limits) refuse(spec *measure.Spec, cost, probes Cost) error {
 	if probes != (Cost{}) {
 		lines, what = lines+1, what+" and a line for probes"
 	}
-	switch length, total := spec.Warmup+spec.Duration, probes.plus(spec.Streams, cost); {
+	total := probes.plus(spec.Streams, cost)
+	buffers := max(total.Buffers, askedBuffer(spec)) // a shared socket costs no line anything, and still has a limit
+	switch length := spec.Warmup + spec.Duration; {
 	case length > l.MaxDuration:
 		return over("a test of %v is over the server's limit of %v", length, l.MaxDuration)
 	case lines > int64(l.linesPerTest()):
 		return over("%s are over the server's limit of %d lines", what, l.linesPerTest())
-	case total.Buffers > most.Buffers:
-		return over("socket buffers of %d bytes for %s take %d, over the server's limit of %d bytes for one client", spec.SocketBuffer, what, total.Buffers, most.Buffers)
+	case buffers > most.Buffers:
+		return over("socket buffers of %d bytes for %s take %d, over the server's limit of %d bytes for one client", spec.SocketBuffer, what, buffers, most.Buffers)
 	case total.Memory > most.Memory:
 		return over("%s would take %d bytes of memory, over the server's limit of %d for one client", what, total.Memory, most.Memory)
 	case total.Reports > most.Reports && spec.Workload == measure.Probes:
