@@ -105,10 +105,15 @@ func (l *serverLine) serve() (*Result, error) {
 		l.Refuse(refusal)
 		record = l.Run(l.ctx)
 	} else {
-		if request.Probe && spec.Duration == 0 && !spec.LoadFollows { // Shutdown would wait in vain
+		endless := !spec.Loads() && spec.Duration == 0
+		if endless { // Shutdown would wait in vain
 			defer context.AfterFunc(s.open, func() { l.cancel(errClosing) })()
 		}
 		record, reports = l.run(request)
+		// Being stopped is how a ping ends.
+		if err := publicError(record.Err); !spec.Loads() && isStop(err) || endless && errors.Is(err, ErrServerClosed) {
+			record.Err = nil
+		}
 	}
 	record.Stream, record.Err = spec.Stream, publicError(record.Err)
 

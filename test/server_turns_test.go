@@ -126,3 +126,22 @@ func TestANewKeyHoldsForNewLinesOnly(t *testing.T) {
 		succeed(t, config, dialer)
 	})
 }
+
+func TestAPingThatIsStoppedHasBeenServed(t *testing.T) {
+	for _, stopper := range []string{"client", "server"} {
+		virtual(t, stopper, func(t *testing.T) {
+			results := make(chan *speedtest.Result, 100)
+			server := &speedtest.Server{OnTest: func(res *speedtest.Result) { results <- res }}
+			dialer := serveStreams(t, server, shortPath())
+			if stopper == "server" {
+				time.AfterFunc(time.Second, func() { _ = server.Shutdown(t.Context()) })
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), 2500*ms)
+			defer cancel()
+			_, _ = speedtest.Ping(ctx, speedtest.PingConfig{}, dialer)
+			if res := <-results; !res.Success || server.Stats().Failed != 0 {
+				t.Errorf("%q, with %+v", res.Error, server.Stats())
+			}
+		})
+	}
+}
