@@ -28,10 +28,7 @@ const (
 	lateLineWait = 2 * time.Second
 )
 
-var (
-	errHandshakeTime = measure.TimedOut.Errorf("timed out: the handshake took over %v", handshakeTime)
-	errNoRoom        = measure.Busy.Errorf("too many unproven lines are in their handshake")
-)
+var errHandshakeTime = measure.TimedOut.Errorf("timed out: the handshake took over %v", handshakeTime)
 
 // A serverLine is one line at a server, from its arrival to its result.
 type serverLine struct {
@@ -59,18 +56,17 @@ func (s *Server) newLine(conn *line.Line, peer string, machine control.Machine) 
 }
 
 // enter counts the line in, and does not block. If it succeeds, serve must follow.
-func (l *serverLine) enter(ctx context.Context) error {
+func (l *serverLine) enter(ctx context.Context) (err error) {
 	s := l.server
 	if !s.addLine() {
 		return ErrServerClosed
 	}
 	l.ctx, l.cancel = context.WithCancelCause(ctx)
 	l.detach = context.AfterFunc(s.alive, func() { l.cancel(errClosing) })
-	if l.slot = s.table.Arrive(admit.ClientAt(l.peer), l.conn.Unproven(), l.cancel); l.slot == nil {
+	if l.slot, err = s.table.Arrive(admit.ClientAt(l.peer), l.conn.Unproven(), l.cancel); err != nil {
 		l.leave()
-		return errNoRoom
 	}
-	return nil
+	return err
 }
 
 func (l *serverLine) leave() {

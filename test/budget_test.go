@@ -144,6 +144,11 @@ func TestABlockedCallbackStaysWithinTheLimits(t *testing.T) {
 		if left := runtime.NumGoroutine() - before; left > 2100 {
 			t.Errorf("%d goroutines are left of 3,000 lines", left)
 		}
+		near, far := net.Pipe()
+		defer near.Close()
+		if _, err := server.ServeLine(t.Context(), far); !errors.Is(err, speedtest.ErrBusy) || !strings.Contains(err.Error(), "callback") {
+			t.Errorf("one more line: %v", err)
+		}
 		close(released)
 		time.Sleep(time.Second)
 		succeed(t, brief, dialer)

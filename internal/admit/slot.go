@@ -27,8 +27,12 @@ const (
 	maxEvicted = 1024
 )
 
-// errEvicted is what a line that has had to give way is told.
-var errEvicted = measure.Busy.Errorf("the line gave way to a newer one")
+var (
+	// errEvicted is what a line that has had to give way is told.
+	errEvicted   = measure.Busy.Errorf("the line gave way to a newer one")
+	errStrangers = measure.Busy.Errorf("too many lines from unproven addresses have yet to end")
+	errStuck     = measure.Busy.Errorf("too many lines have yet to end, as happens when a callback is blocked")
+)
 
 // A Table holds the slots of a server's lines.
 type Table struct {
@@ -119,20 +123,23 @@ type Slot struct {
 	cost     Cost
 }
 
-// Arrive gives a new line a slot to wait in, or returns nil if there is none. evict is
+// Arrive gives a new line a slot to wait in, or returns why there is none. evict is
 // called, under no lock, if the line has to give way. [Slot.Leave] must follow.
-func (t *Table) Arrive(client Client, unproven bool, evict func(error)) *Slot {
+func (t *Table) Arrive(client Client, unproven bool, evict func(error)) (*Slot, error) {
 	t.mu.Lock()
-	if unproven && t.strangers >= maxStrangers || t.evicted >= maxEvicted {
+	switch {
+	case t.evicted >= maxEvicted:
 		t.mu.Unlock()
-		return nil
-	}
-	if unproven {
+		return nil, errStuck
+	case unproven && t.strangers >= maxStrangers:
+		t.mu.Unlock()
+		return nil, errStrangers
+	case unproven:
 		t.strangers++
 	}
 	s := &Slot{table: t, client: client, evict: evict, unproven: unproven, state: gone}
 	s.waitAndUnlock()
-	return s
+	return s, nil
 }
 
 // Running returns how many lines count against the limits.
