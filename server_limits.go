@@ -33,7 +33,7 @@ type Limits struct {
 	// eighths of each.
 	//
 	// MaxMemory bounds the bytes that running lines cannot do without, in the process and
-	// the kernel. It defaults to [DefaultMaxMemory].
+	// the kernel. It defaults to [DefaultMaxMemory], and is at least 1 MiB.
 	MaxMemory int64
 	// MaxSocketBuffers bounds the bytes of socket buffer beyond that, whether a client asks
 	// for them or the kernel grows them. It defaults to 128 MiB.
@@ -73,7 +73,7 @@ func (l *Limits) check() error {
 		inRange("MaxLines", l.MaxLines, 1, math.MaxInt),
 		inRange("MaxLinesPerAddress", l.MaxLinesPerAddress, 1, math.MaxInt),
 		inRange("MaxSocketBuffers", l.MaxSocketBuffers, 1, math.MaxInt64),
-		inRange("MaxMemory", l.MaxMemory, 1, math.MaxInt64),
+		inRange("MaxMemory", l.MaxMemory, admit.MinMemory, math.MaxInt64),
 		inRange("MaxReports", l.MaxReports, 1, math.MaxInt),
 		inRange("MaxBytes", l.MaxBytes, 1, math.MaxInt64),
 	)

@@ -145,3 +145,15 @@ func TestAPingThatIsStoppedHasBeenServed(t *testing.T) {
 		})
 	}
 }
+
+func TestAServerWithNoMemoryForATestDoesNotStart(t *testing.T) {
+	virtual(t, "1 MiB is the least", func(t *testing.T) {
+		succeed(t, speedtest.Config{Direction: speedtest.Bidirectional, Latency: true, Duration: time.Second, Rate: mbit},
+			serveDatagrams(t, &speedtest.Server{Limits: speedtest.Limits{MaxMemory: 1 << 20}}, shortPath()))
+		_, far := shortPath().Pipe()
+		_, err := (&speedtest.Server{Limits: speedtest.Limits{MaxMemory: 1<<20 - 1}}).ServeLine(t.Context(), far)
+		if bad, ok := errors.AsType[*speedtest.ConfigError](err); !ok || bad.Field != "MaxMemory" {
+			t.Error(err)
+		}
+	})
+}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/exporter"
+	"github.com/speedtest/speedtest/internal/admit"
 	"github.com/speedtest/speedtest/transport/quic"
 )
 
@@ -61,6 +62,9 @@ func (f limitFlags) Validate() error {
 		if bad {
 			return usagef("%s: a limit must be above zero; leave the flag out for the default", flag)
 		}
+	}
+	if f.memory() < admit.MinMemory {
+		return usagef("--max-memory: a test may need %dM, so give at least that", admit.MinMemory>>20)
 	}
 	return nil
 }

@@ -59,6 +59,7 @@ func TestBadUsageNamesTheCause(t *testing.T) {
 		"selftest --key secret":                     "unknown flag --key",
 		"serve --listen 127.0.0.1:0 --trust x":      "--trust: ",
 		"serve --listen 127.0.0.1:0 --max-lines 0":  "--max-lines: ",
+		"serve --listen :x --max-memory 1K":         "--max-memory: .*1M",
 		"serve --listen 127.0.0.1:0 --tls --cert c": "--cert and --cert-key",
 		"serve --listen 127.0.0.1:0 --cert c --cert-key k": "--cert needs",
 		"exporter":                                         "--allow",

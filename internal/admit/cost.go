@@ -65,6 +65,9 @@ const (
 	MinSocketBuffer = 64 << 10
 )
 
+// MinMemory is a budget in which one client has room for a stream and its probes, on any line.
+const MinMemory = 1 << 20
+
 // askedBuffer returns the memory of a buffer of the size that a client has asked for, which
 // Linux doubles. No socket takes more than 1 GiB, and the bound keeps sums from overflowing.
 func askedBuffer(spec *measure.Spec) int64 { return 2 * int64(min(spec.SocketBuffer, 1<<30-1)) }
