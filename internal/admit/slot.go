@@ -229,7 +229,7 @@ func (s *Slot) afford(cost Cost) error {
 	return nil
 }
 
-// Grow adds to the cost of a running line, or returns why not.
+// Grow adds to the cost of a running line, or returns why not. Negative Buffers are given back.
 func (s *Slot) Grow(more Cost) error {
 	t := s.table
 	t.mu.Lock()
@@ -241,6 +241,7 @@ func (s *Slot) Grow(more Cost) error {
 	if err == nil {
 		s.count(-1)
 		s.cost = s.cost.plus(1, more)
+		s.cost.Buffers = max(s.cost.Buffers, 0) // Finish may have given them back already
 		s.count(+1)
 	}
 	return err
