@@ -1,31 +1,39 @@
 package speedtest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"time"
+
+	"github.com/speedtest/speedtest/stats"
 )
 
 // Bounds are what a [Result] must meet. A field left zero sets no bound.
 type Bounds struct {
 	// MinRate applies to each direction tested, over all its streams.
 	MinRate Rate
+	// MinPerSecond takes its place for exchanges.
+	MinPerSecond float64
 	// MaxLoss is the share of packets, from 0 to below 1, that each direction may
-	// lose. new(0.0) allows none. It needs a datagram line.
+	// lose, or of exchanges that may fail. new(0.0) allows none. For bulk data, it needs
+	// a datagram line.
 	MaxLoss *float64
 	// MaxP99 bounds the 99th percentile of the round trip under load. It needs
 	// [Config.Latency], and is missed if over 1% of the probes fell in outages of a
-	// second or more.
+	// second or more. For exchanges it bounds theirs, and is missed if over 1% failed
+	// other than by a datagram line's scattered loss.
 	MaxP99 time.Duration
 }
 
 // A Gate is the outcome of one bound, for one direction if it has one.
 type Gate struct {
-	// Name is min_rate, max_loss or max_p99.
+	// Name is min_rate, min_per_second, max_loss or max_p99.
 	Name      string    `json:"name"`
 	Direction Direction `json:"direction,omitempty"`
-	// Bound and Measured are in bits per second, a share from 0 to 1, or
-	// microseconds. Measured is nil if the figure is unknown.
+	// Bound and Measured are in bits or exchanges per second, a share from 0 to 1,
+	// or microseconds. Measured is nil if the figure is unknown.
 	Bound    float64  `json:"bound"`
 	Measured *float64 `json:"measured,omitempty"`
 	Met      bool     `json:"met"`
@@ -39,12 +47,18 @@ func (b Bounds) Validate(s Settings) error {
 	switch {
 	case !(b.MinRate >= 0 && b.MinRate < Unlimited):
 		return badField("MinRate", "%v is not a finite rate above 0", b.MinRate)
+	case !(b.MinPerSecond >= 0 && b.MinPerSecond <= math.MaxFloat64):
+		return badField("MinPerSecond", "%v is not a finite number above 0", b.MinPerSecond)
+	case b.MinRate != 0 && s.Workload != Bulk:
+		return badField("MinRate", "it is for bulk data, and exchanges are bounded by how many go in a second")
+	case b.MinPerSecond != 0 && s.Workload == Bulk:
+		return badField("MinPerSecond", "it is for exchanges, and the workload is bulk data")
 	case b.MaxP99 < 0:
 		return badField("MaxP99", "%v is negative", b.MaxP99)
 	case b.MaxLoss == nil:
 	case !(*b.MaxLoss >= 0 && *b.MaxLoss < 1):
 		return badField("MaxLoss", "%.4g%% is not from 0 to below 100%%", 100**b.MaxLoss)
-	case s.Mode != "" && !s.CountsLoss():
+	case s.Mode != "" && !s.CountsLoss() && s.Workload == Bulk:
 		return badField("MaxLoss", "a stream line resends what the path drops, so this bound could never be missed; it needs a datagram line, such as UDP")
 	}
 	return nil
@@ -55,6 +69,9 @@ func (b Bounds) Validate(s Settings) error {
 func (r *Result) Judge(b Bounds) ([]Gate, error) {
 	if err := b.Validate(r.Settings); err != nil {
 		return nil, err
+	}
+	if r.Settings.Workload != Bulk {
+		return r.judgeExchanges(b), nil
 	}
 	var gates []Gate
 	flows := r.Flows
@@ -92,6 +109,26 @@ func (r *Result) Judge(b Bounds) ([]Gate, error) {
 		gates = append(gates, gate)
 	}
 	return gates, nil
+}
+
+func (r *Result) judgeExchanges(b Bounds) (gates []Gate) {
+	e := cmp.Or(r.Exchanges, new(stats.Exchanges))
+	loss, known := e.Loss()
+	if b.MinPerSecond != 0 {
+		gates = append(gates, minPerSecond.judge(Gate{Name: "min_per_second", Bound: b.MinPerSecond}, e.PerSecond, known, r.Success))
+	}
+	if b.MaxLoss != nil {
+		gates = append(gates, maxFailed.judge(Gate{Name: "max_loss", Bound: *b.MaxLoss}, loss, known, r.Success))
+	}
+	if b.MaxP99 == 0 {
+		return gates
+	}
+	gate := maxExchangeP99.judge(Gate{Name: "max_p99", Bound: microseconds(b.MaxP99)}, microseconds(cmp.Or(e.RTT, new(stats.Distribution)).P99), e.RTT != nil, r.Success)
+	scattered := r.Settings.Mode == UDP && cmp.Or(e.LongestStall, new(stats.Stall)).Length < time.Second
+	if gate.Met && loss > 0.01 && !scattered {
+		gate.Met, gate.Message = false, fmt.Sprintf("%s of the exchanges failed, so the maximum p99 of %v is not met", maxLoss.format(loss), b.MaxP99)
+	}
+	return append(gates, gate)
 }
 
 // inOutages counts the probes of each run of intervals that lasted a second or more with
@@ -136,6 +173,10 @@ var (
 	minRate = gateKind{"rate", "minimum rate", true, func(n float64) string { return Rate(n).String() }}
 	maxLoss = gateKind{"loss", "maximum loss", false, func(n float64) string { return fmt.Sprintf("%.4g%%", 100*n) }}
 	maxP99  = gateKind{"p99 latency under load", "maximum p99", false, func(n float64) string { return time.Duration(n * 1e3).Round(time.Microsecond).String() }}
+
+	minPerSecond   = gateKind{"the rate of exchanges", "minimum", true, func(n float64) string { return fmt.Sprintf("%.6g a second", n) }}
+	maxFailed      = gateKind{"the share of failed exchanges", maxLoss.bound, false, maxLoss.format}
+	maxExchangeP99 = gateKind{"p99 latency", maxP99.bound, false, maxP99.format}
 )
 
 func microseconds(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }

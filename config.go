@@ -43,6 +43,19 @@ const (
 	UDP Mode = "udp"
 )
 
+// A Workload is the kind of traffic that a test sends.
+type Workload string
+
+// The workloads. The last two are exchanges: a request, and a reply to it.
+const (
+	// Bulk is a flow of data.
+	Bulk Workload = ""
+	// RequestResponse makes each stream's exchanges on one line.
+	RequestResponse Workload = "request_response"
+	// Connections dials a new line for each exchange.
+	Connections Workload = "connections"
+)
+
 // Limits of a [Config].
 const (
 	MaxStreams = 65535
@@ -53,8 +66,14 @@ const (
 // DefaultDuration is the length of a test that sets neither Duration nor Bytes.
 const DefaultDuration = 10 * time.Second
 
+// DefaultRequestSize is that of an exchange, in bytes.
+const DefaultRequestSize = 64
+
 // Config describes a test. The zero value is a ten-second upload on one stream.
 type Config struct {
+	// Workload defaults to [Bulk]. Exchanges take one more line, which controls them, and
+	// have no Direction, Rate or Latency.
+	Workload Workload
 	// Direction defaults to [Upload].
 	Direction Direction
 	// Mode defaults to [UDP] on a datagram line and [TCP] on any other.
@@ -66,7 +85,7 @@ type Config struct {
 	// if Bytes is set.
 	Duration time.Duration
 	// Bytes limits the payload of each direction, over all streams. Given with
-	// Duration, the first one reached ends the test.
+	// Duration, the first one reached ends the test. For exchanges, it counts the requests'.
 	Bytes int64
 	// Warmup is sending time before the measured part. It touches no figure.
 	Warmup time.Duration
@@ -84,7 +103,14 @@ type Config struct {
 	// 1,152, which makes a datagram of 1,200 bytes. The default shrinks if need be
 	// to suit a low rate or the line's datagram limit, and a timed test in TCP mode
 	// begins with shorter frames, and keeps to them on a slow path.
+	//
+	// For exchanges it is the size of a request, and defaults to 64 bytes.
 	PayloadSize int
+	// ReplySize is that of an exchange's reply. It defaults to the request's.
+	ReplySize int
+	// PerSecond has each stream send so many requests a second, on schedule, from 0.001 up.
+	// Their latency counts from when they were due. By default, each follows the last reply.
+	PerSecond float64
 	// Verify checks every byte that arrives. Any damage fails the run.
 	Verify bool
 	// The payload is random bytes, which a fast test repeats at a distance that no
@@ -99,7 +125,8 @@ type Config struct {
 	// must exceed Warmup + Duration. The default is 30 s more than those, put
 	// off for as long as data is still arriving.
 	Timeout time.Duration
-	// ConnectTimeout bounds each line's dial and handshake. It defaults to 10 s.
+	// ConnectTimeout bounds each line's dial and handshake, or under [Connections] its
+	// dial and exchange. It defaults to 10 s.
 	ConnectTimeout time.Duration
 
 	// Key is the secret that a server may require. It admits the client, and
@@ -125,10 +152,12 @@ type Config struct {
 	ServerSummary bool
 
 	// OnStart is called when every line is ready, just before data flows.
-	// OnInterval is called with each interval of each direction as it ends. Both
-	// are called from the goroutine that called [Client.Run].
-	OnStart    func()
-	OnInterval func(Direction, stats.Interval)
+	// OnInterval is called with each interval of each direction as it ends, and
+	// OnExchanges with each interval of exchanges. All are called from the goroutine
+	// that called [Client.Run].
+	OnStart     func()
+	OnInterval  func(Direction, stats.Interval)
+	OnExchanges func(stats.ExchangeInterval)
 	// Logger receives debug records. Nothing is logged if it is nil.
 	Logger *slog.Logger
 }
@@ -184,7 +213,9 @@ func inRange[T int | int64 | time.Duration](field string, value, low, high T) er
 
 // withDefaults fills in the defaults that do not depend on the line.
 func (c Config) withDefaults() Config {
-	c.Direction = cmp.Or(c.Direction, Upload)
+	if c.Workload == Bulk {
+		c.Direction = cmp.Or(c.Direction, Upload)
+	}
 	c.Streams = cmp.Or(c.Streams, 1)
 	c.Interval = cmp.Or(c.Interval, time.Second)
 	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, 10*time.Second)

@@ -24,8 +24,6 @@ const (
 // check validates a Config that has its defaults.
 func (c *Config) check() error {
 	switch {
-	case c.Direction != Upload && c.Direction != Download && c.Direction != Bidirectional:
-		return badField("Direction", "%q is not %q, %q or %q", c.Direction, Upload, Download, Bidirectional)
 	case c.Mode != "" && c.Mode != TCP && c.Mode != UDP:
 		return badField("Mode", "%q is not %q or %q", c.Mode, TCP, UDP)
 	case c.Rate != 0 && c.Rate != Unlimited && !(c.Rate >= 1 && c.Rate < 1<<64):
@@ -36,6 +34,7 @@ func (c *Config) check() error {
 		return badField("Congestion", "%q is longer than 15 bytes", c.Congestion)
 	}
 	if err := cmp.Or(
+		c.checkWorkload(),
 		inRange("Streams", c.Streams, 1, MaxStreams),
 		inRange("Duration", c.Duration, 1, maxTime),
 		inRange("Bytes", c.Bytes, 1, math.MaxInt64),
@@ -43,6 +42,7 @@ func (c *Config) check() error {
 		inRange("Interval", c.Interval, time.Millisecond, maxTime),
 		inRange("StartDelay", c.StartDelay, 0, maxTime),
 		inRange("PayloadSize", c.PayloadSize, 1, spt1.MaxPayload(c.Mode == UDP)),
+		inRange("ReplySize", c.ReplySize, 1, spt1.MaxPayload(c.Mode == UDP)),
 		inRange("Timeout", c.Timeout, 1, maxTime),
 		inRange("ConnectTimeout", c.ConnectTimeout, 1, maxTime),
 		inRange("SocketBuffer", c.SocketBuffer, 1, 1<<30-1),
@@ -61,9 +61,38 @@ func (c *Config) check() error {
 	return nil
 }
 
+// checkWorkload refuses the settings that the workload would ignore.
+func (c *Config) checkWorkload() error {
+	const forExchanges, forBulk = "it is for exchanges, and the workload is bulk data", "it is for bulk data, and the workload is exchanges"
+	switch bulk := c.Workload == Bulk; {
+	case !slices.Contains(workloads[:], c.Workload):
+		return badField("Workload", "%q is not Bulk, %q or %q", c.Workload, RequestResponse, Connections)
+	case bulk && c.Direction != Upload && c.Direction != Download && c.Direction != Bidirectional:
+		return badField("Direction", "%q is not %q, %q or %q", c.Direction, Upload, Download, Bidirectional)
+	case bulk && c.ReplySize != 0:
+		return badField("ReplySize", forExchanges)
+	case bulk && c.PerSecond != 0:
+		return badField("PerSecond", forExchanges)
+	case bulk:
+	case c.Direction != "":
+		return badField("Direction", forBulk+": set the sizes of the request and the reply")
+	case c.Rate != 0:
+		return badField("Rate", forBulk+": set how many go in a second")
+	case c.Latency:
+		return badField("Latency", forBulk+", which measure their own")
+	case c.PerSecond != 0 && !(c.PerSecond >= 0.001 && c.PerSecond <= measure.MaxPerSecond):
+		return badField("PerSecond", "%g is not between 0.001 and %d", c.PerSecond, measure.MaxPerSecond)
+	}
+	return nil
+}
+
+var workloads = [...]Workload{measure.Bulk: Bulk, measure.RequestResponse: RequestResponse, measure.Connections: Connections}
+
 // needsExtension names a setting that a plain server cannot honour, or is empty.
 func (c *Config) needsExtension() string {
 	switch {
+	case c.Workload != Bulk:
+		return "a test of exchanges"
 	case len(c.Key) > 0:
 		return "a key"
 	case c.Bytes > 0:
@@ -103,18 +132,24 @@ func (c *Config) spec(maxDatagram int) (measure.Spec, error) {
 	if maxDatagram > 0 {
 		most = min(most, maxDatagram-frame.HeaderSize)
 	}
-	if rate != Unlimited {
+	if c.Workload != Bulk {
+		spec.Workload, spec.Directions = measure.Workload(slices.Index(workloads[:], c.Workload)), Bidirectional.set()
+		spec.PayloadSize, spec.PerKilosecond = cmp.Or(c.PayloadSize, DefaultRequestSize), int64(math.Round(1000*c.PerSecond))
+		spec.ReplySize = cmp.Or(c.ReplySize, spec.PayloadSize)
+	} else if rate != Unlimited {
 		spec.Rate = uint64(rate)
 	}
 	if spec.PayloadSize == 0 {
 		spec.PayloadSize = max(payloadFor(rate, min(usual, most)), 1)
 		spec.ShortFrames = !spec.Lossy && c.Bytes == 0
 	}
-	if spec.PayloadSize > most {
-		return spec, badField("PayloadSize", "%d is too large: this line's datagrams carry at most %d bytes after the %d-byte header",
-			spec.PayloadSize, most, frame.HeaderSize)
+	fits := func(field string, size int) error {
+		if size <= most {
+			return nil
+		}
+		return badField(field, "%d is too large: this line's datagrams carry at most %d bytes after the %d-byte header", size, most, frame.HeaderSize)
 	}
-	return spec, nil
+	return spec, cmp.Or(fits("PayloadSize", spec.PayloadSize), fits("ReplySize", spec.ReplySize))
 }
 
 // payloadFor shrinks a payload so that a low rate still flows evenly: to a frame
@@ -134,7 +169,7 @@ var directions = [...]Direction{measure.Upload: Upload, measure.Download: Downlo
 
 // tuningOf returns the socket options of one end. Some concern only what is sent.
 func tuningOf(spec *measure.Spec, role measure.Role) line.Tuning {
-	t, sends := line.Tuning{SocketBuffer: spec.SocketBuffer, NoFastPaths: spec.NoFastPaths}, spec.Carries(role.Outbound())
+	t, sends := line.Tuning{SocketBuffer: spec.SocketBuffer, NoFastPaths: spec.NoFastPaths || spec.Exchanges()}, spec.Carries(role.Outbound()) || spec.Exchanges()
 	if sends {
 		t.Congestion = spec.Congestion
 	}
@@ -157,6 +192,23 @@ func settingsOf(spec *measure.Spec) Settings {
 	}
 	if spec.Workload == measure.Bulk {
 		s.Direction, s.Zeros = directionOf(spec.Directions), !spec.Random
+	} else if spec.Exchanges() {
+		s.Workload, s.ReplySize, s.PerSecond, s.Zeros = workloads[spec.Workload], spec.ReplySize, float64(spec.PerKilosecond)/1000, !spec.Random
+	}
+	return s
+}
+
+// settings describes a client's test, given the spec of a line, or nil if there was none.
+func (c *Config) settings(agreed *measure.Spec) Settings {
+	if agreed != nil {
+		return settingsOf(agreed)
+	}
+	// Only what the caller chose is known.
+	spec, _ := c.spec(0)
+	spec.OverStream = false
+	s := settingsOf(&spec)
+	if c.Mode == "" {
+		s.Mode, s.PayloadSize = "", c.PayloadSize
 	}
 	return s
 }

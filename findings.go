@@ -27,24 +27,25 @@ type Finding struct {
 
 // The codes of a [Finding]. docs/figures.md gives the evidence for each.
 const (
-	FindingLocalDrops     = "local_drops"
-	FindingSenderShort    = "sender_short"
-	FindingReceiveWindow  = "receive_window"
-	FindingSendBuffer     = "send_buffer"
-	FindingOverMTU        = "over_mtu"
-	FindingFastPathOff    = "fast_path_off"
-	FindingCPUBound       = "cpu_bound"
-	FindingStalled        = "stalled"
-	FindingOtherTests     = "other_tests"
-	FindingBufferbloat    = "bufferbloat"
-	FindingProbesHeld     = "probes_held"
-	FindingQueueNotFilled = "queue_not_filled"
-	FindingPlainPeer      = "plain_peer"
-	FindingOutage         = "outage"
-	FindingLoadPaused     = "load_paused"
-	FindingClientMoved    = "client_moved"
-	FindingServerBuffers  = "server_buffers"
-	FindingNotIdle        = "not_idle"
+	FindingLocalDrops      = "local_drops"
+	FindingSenderShort     = "sender_short"
+	FindingReceiveWindow   = "receive_window"
+	FindingSendBuffer      = "send_buffer"
+	FindingOverMTU         = "over_mtu"
+	FindingFastPathOff     = "fast_path_off"
+	FindingCPUBound        = "cpu_bound"
+	FindingStalled         = "stalled"
+	FindingOtherTests      = "other_tests"
+	FindingBufferbloat     = "bufferbloat"
+	FindingProbesHeld      = "probes_held"
+	FindingQueueNotFilled  = "queue_not_filled"
+	FindingPlainPeer       = "plain_peer"
+	FindingOutage          = "outage"
+	FindingLoadPaused      = "load_paused"
+	FindingClientMoved     = "client_moved"
+	FindingServerBuffers   = "server_buffers"
+	FindingNotIdle         = "not_idle"
+	FindingFailedExchanges = "failed_exchanges"
 )
 
 // The evidence that a finding needs.
@@ -78,7 +79,7 @@ func (r *Result) addFinding(code string, direction Direction, format string, arg
 
 // explain adds the findings that the lines of a measured result give evidence for.
 func (r *Result) explain(records []measure.Line) {
-	flatOut := r.Settings.Rate == 0
+	flatOut := r.Settings.Rate == 0 && r.Settings.PerSecond == 0 || r.exchangesFellShort()
 	for direction, flow := range r.Flows {
 		f := flowEvidence{r, flow, records, direction}
 		f.outage()
@@ -204,9 +205,40 @@ func (r *Result) explainOthers(others int64, lines int) {
 	for _, flow := range r.Flows {
 		own += float64(max(flow.Receiver.Bytes, flow.Sender.Bytes)) * float64(r.Settings.Streams) / float64(lines)
 	}
+	if e := r.Exchanges; e != nil {
+		own = float64(e.Count) * float64(r.Settings.PayloadSize+r.Settings.ReplySize)
+	}
 	if others > 0 && own > 0 && float64(others) >= othersShare*own {
 		r.addFinding(FindingOtherTests, "", "Other tests ran on the server at the same time, with %.0f%% of its traffic. "+
 			"If they share a link with this one, it got only a part of that link.", 100*float64(others)/(float64(others)+own))
+	}
+}
+
+// exchangesFellShort reports whether paced exchanges were answered more slowly than they fell due.
+func (r *Result) exchangesFellShort() bool {
+	e, target := r.Exchanges, r.Settings.PerSecond*float64(r.Settings.Streams)
+	return e != nil && e.Count > 0 && float64(e.Count+e.Failed) < shortShare*target*e.Elapsed.Seconds()
+}
+
+// explainExchanges is for a client, given its control line and the first known cause of a failure.
+func (r *Result) explainExchanges(control *measure.Line, cause error) {
+	e := r.Exchanges
+	if e.Count == 0 {
+		return
+	}
+	if e.Failed > 0 && cause != nil {
+		r.addFinding(FindingFailedExchanges, "", "%d exchanges failed. The first that gave a cause: %s.", e.Failed, printable(cause.Error()))
+	}
+	if drops := control.Peer.ProbeDrops; e.Failed > 0 && drops > 0 {
+		r.addFinding(FindingLocalDrops, "", "The server's own socket or queue overflowed %d times, so some or all of the %d failed exchanges are not the path's doing.", drops, e.Failed)
+	}
+	if r.exchangesFellShort() {
+		r.addFinding(FindingSenderShort, "", "The exchanges fell behind their schedule, so their latency includes the wait for earlier ones: "+
+			"the path, or an end's CPU, does not carry so many.")
+	}
+	usual := outageGaps * (e.Elapsed - e.LongestStall.Length) / time.Duration(e.Count)
+	if stall := e.LongestStall; stall.Length >= max(minOutage+2*e.RTT.Min, usual) && max(control.Local.Stalled, control.Peer.Stalled)+longStall < stall.Length {
+		r.addFinding(FindingOutage, "", "No reply came for %.1f s, from %.1f s into the test.", stall.Length.Seconds(), stall.Start.Seconds())
 	}
 }
 

@@ -33,7 +33,9 @@ type Result struct {
 	Upload   *Flow    `json:"upload,omitempty"`
 	Download *Flow    `json:"download,omitempty"`
 	Latency  *Latency `json:"latency,omitempty"`
-	Streams  []Stream `json:"streams,omitempty"`
+	// Exchanges is nil unless they were the workload. The test then has no direction.
+	Exchanges *stats.Exchanges `json:"exchanges,omitempty"`
+	Streams   []Stream         `json:"streams,omitempty"`
 
 	// ClientCPU and ServerCPU are the cores that each whole process kept busy.
 	ClientCPU *float64 `json:"client_cpu_cores,omitempty"`
@@ -50,7 +52,8 @@ type Result struct {
 // Settings are what a test ran with: a [Config] with its defaults filled in.
 // Mode, PayloadSize and Rate may be unset if no line could be opened.
 type Settings struct {
-	Mode Mode `json:"mode,omitempty"`
+	Workload Workload `json:"workload,omitempty"`
+	Mode     Mode     `json:"mode,omitempty"`
 	// OverStream is set for UDP mode on a stream line, such as TLS.
 	OverStream bool      `json:"over_stream,omitzero"`
 	Direction  Direction `json:"direction,omitempty"`
@@ -61,15 +64,18 @@ type Settings struct {
 	Warmup   time.Duration `json:"warmup_s,omitzero"`
 	Interval time.Duration `json:"interval_s"`
 	// Rate is the target for each stream, or zero if there was none.
-	Rate           Rate   `json:"target_bits_per_second,omitzero"`
-	PayloadSize    int    `json:"payload_size,omitzero"`
-	Verify         bool   `json:"verify"`
-	Incompressible bool   `json:"incompressible,omitzero"`
-	Zeros          bool   `json:"zeros,omitzero"`
-	Congestion     string `json:"congestion,omitempty"`
-	SocketBuffer   int    `json:"socket_buffer,omitzero"`
-	DSCP           int    `json:"dscp,omitzero"`
-	NoFastPaths    bool   `json:"no_fast_paths,omitzero"`
+	Rate        Rate `json:"target_bits_per_second,omitzero"`
+	PayloadSize int  `json:"payload_size,omitzero"`
+	// ReplySize is that of exchanges, and PerSecond their target for each stream, or zero.
+	ReplySize      int     `json:"reply_size,omitzero"`
+	PerSecond      float64 `json:"target_per_second,omitzero"`
+	Verify         bool    `json:"verify"`
+	Incompressible bool    `json:"incompressible,omitzero"`
+	Zeros          bool    `json:"zeros,omitzero"`
+	Congestion     string  `json:"congestion,omitempty"`
+	SocketBuffer   int     `json:"socket_buffer,omitzero"`
+	DSCP           int     `json:"dscp,omitzero"`
+	NoFastPaths    bool    `json:"no_fast_paths,omitzero"`
 }
 
 // CountsLoss reports whether what the path drops shows as loss. A stream line

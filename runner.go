@@ -33,6 +33,8 @@ var errAbandoned = measure.Stopped.Errorf("another line of the test failed")
 // errLeft ends those that are still running when a callback panics.
 var errLeft = measure.Stopped.Errorf("the client left the test")
 
+var errLinesDiffer = errors.New("the dialer's lines differ in kind or in their datagram limit; set Mode and PayloadSize to suit them all")
+
 // A workload is one kind of traffic in a client's test. Its methods are called from
 // the goroutine that runs the test, so they may call the caller's callbacks. What
 // they leave running must use [runner.running], and end with their context.
@@ -112,6 +114,7 @@ func (r *runner) deadline() time.Time {
 // A clientLine is one line of a test. Each field is set as far as the line got.
 type clientLine struct {
 	*engine.Endpoint
+	conn    *line.Line
 	machine *spt1.Machine
 	// ended is closed when an open line has run, and its record is complete.
 	ended  chan struct{}
@@ -121,8 +124,7 @@ type clientLine struct {
 // open dials a line and agrees on what ask chooses for it. The line then runs, and
 // waits for Start. An error is also in its record.
 func (r *runner) open(ctx context.Context, l *clientLine, env engine.Env, ask func(*line.Line) (measure.Spec, error)) error {
-	limit := min(r.config.ConnectTimeout, cmp.Or(r.config.Timeout, maxTime))
-	silence := measure.TimedOut.Errorf("timed out: no reply from %s in %v", r.whom(), limit)
+	limit, silence := r.openingLimit()
 	opening, cancel := context.WithTimeoutCause(ctx, limit, silence)
 	defer cancel()
 	opening, stuck := line.WatchStages(opening)
@@ -146,6 +148,28 @@ func (r *runner) open(ctx context.Context, l *clientLine, env engine.Env, ask fu
 		r.config.Logger.DebugContext(ctx, "stream ended", "stream", record.Stream, "error", l.record.Err)
 	})
 	return nil
+}
+
+// openingLimit returns how long a line may take to open, and the error of one that has not.
+func (r *runner) openingLimit() (time.Duration, error) {
+	limit := min(r.config.ConnectTimeout, cmp.Or(r.config.Timeout, maxTime))
+	return limit, measure.TimedOut.Errorf("timed out: no reply from %s in %v", r.whom(), limit)
+}
+
+// openEach calls open for each stream, only so many at once that a test does not overflow
+// the server's queues by itself.
+func (r *runner) openEach(open func(stream int)) {
+	const maxOpening = 64
+	var opening sync.WaitGroup
+	defer opening.Wait()
+	places := make(chan struct{}, maxOpening)
+	for stream := range r.config.Streams {
+		places <- struct{}{}
+		opening.Go(func() {
+			defer func() { <-places }()
+			open(stream)
+		})
+	}
 }
 
 func (r *runner) whom() string { return cmp.Or(r.peer, "the server") }
@@ -204,7 +228,7 @@ func (r *runner) agree(ctx context.Context, l *clientLine, addr netip.AddrPort, 
 	if spec.MaxDatagram = conn.MaxDatagram; !spec.Plain {
 		spec.TestID = r.testID
 	}
-	l.machine = spt1.NewClient(spec, r.config.Key, r.group.Clock)
+	l.conn, l.machine = conn, spt1.NewClient(spec, r.config.Key, r.group.Clock)
 	l.Endpoint = engine.New(conn, measure.Client, l.machine)
 	agreement, err := l.Open(ctx)
 	if at := l.FirstReply(); !at.IsZero() {

@@ -20,7 +20,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/speedtest/speedtest/internal/admit"
-	"github.com/speedtest/speedtest/internal/finetime"
+	"github.com/speedtest/speedtest/internal/engine"
+	"github.com/speedtest/speedtest/internal/exchange"
 	"github.com/speedtest/speedtest/internal/flow"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
@@ -68,7 +69,7 @@ type Server struct {
 	// time runs out.
 	Admit func(context.Context, *Request) error
 	// OnResult, if set, gets the result of each line that made a request,
-	// refused or not.
+	// refused or not. A test of exchanges makes one, for all its lines.
 	OnResult func(*Request, *Result)
 	// OnTest, if set, gets one result for all the lines of a test that were admitted,
 	// after the last one's OnResult. That of a [Ping] has no Upload or Download.
@@ -91,6 +92,7 @@ type Server struct {
 
 	table    admit.Table
 	shared   flow.Shared
+	desk     exchange.Desk
 	counters struct{ served, failed, refused, received, sent, strays atomic.Int64 }
 
 	mu      sync.Mutex
@@ -198,6 +200,9 @@ func (s *Server) newMux() *line.Mux {
 			test, stream, workload, greets := spt1.Route(datagram)
 			return line.Key{Test: test, Stream: stream, Workload: uint8(workload)}, greets
 		},
+		Answer: func(key line.Key, datagram []byte, socket *line.Socket, from line.Path) bool {
+			return key.Workload == uint8(measure.RequestResponse) && s.desk.Datagram(datagram, socket, from)
+		},
 		Greet: func(datagram, from []byte, arrived time.Time) line.Greeting {
 			screen.Key = *s.key.Load()
 			reply, machine := screen.Greet(datagram, from, udp.MaxPayload, arrived)
@@ -205,10 +210,10 @@ func (s *Server) newMux() *line.Mux {
 				return line.Greeting{Reply: reply}
 			}
 			spec := &machine.Agreement().Spec
-			key := line.Key{Test: spec.TestID, Stream: uint32(spec.Stream), Workload: uint8(spec.Workload)}
+			key := line.Key{Test: spec.TestID, Stream: uint32(spec.Stream), Workload: uint8(spec.Load().Workload)}
 			return line.Greeting{Key: key, Offer: func(conn *line.Line) bool {
-				l := s.newLine(conn, "", machine)
-				if l.enter(context.Background()) != nil {
+				l := s.newLine(conn, "")
+				if l.Endpoint = engine.New(conn, measure.Server, machine); l.enter(context.Background()) != nil {
 					return false
 				}
 				if machine.CanFollow() {
@@ -235,7 +240,7 @@ func (s *Server) ServeLineFrom(ctx context.Context, conn transport.Line, peer st
 	s.init()
 	opened := line.New(conn, s.lineOptions())
 	opened.RequireProof()
-	l := s.newLine(opened, peer, spt1.NewServer(*s.key.Load(), opened.MaxDatagram, finetime.Now()))
+	l := s.newLine(opened, peer)
 	err := s.ready()
 	if err == nil {
 		err = l.enter(ctx)

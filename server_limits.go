@@ -93,6 +93,7 @@ type Request struct {
 	// Rate is then [Unlimited]. Duration is what Bytes take at Rate, or else what
 	// [Limits.MaxDuration] leaves, and the test lasts Warmup more. Bytes is what Rate
 	// sends in that time, or else the largest int64. A probe line has no rate or bytes.
+	// For exchanges, Rate and Bytes are those of the larger direction.
 	Settings Settings
 	// Plain is set for a client without the protocol extension.
 	Plain bool
@@ -107,6 +108,7 @@ func newRequest(spec measure.Spec, addr net.Addr, peer string, maxDuration time.
 		Addr: addr, Peer: peer, TestID: testIDText(&spec), Stream: spec.Stream, Settings: settingsOf(&spec),
 		Plain: spec.Plain, Probe: spec.Workload == measure.Probes, WantsSummary: spec.Summary,
 	}
+	spec = *spec.Load()
 	s, longest := &r.Settings, float64(max(maxDuration-spec.Warmup, 1))
 	if spec.Stream = 0; spec.Rate > 0 && spec.Bytes > 0 && spec.Streams > 0 && spec.PayloadSize > 0 {
 		longest = min(longest, math.Ceil(float64(spec.Share(spec.Bytes))*8e9/float64(spec.Rate)))
@@ -114,7 +116,7 @@ func newRequest(spec measure.Spec, addr net.Addr, peer string, maxDuration time.
 	if s.Duration = cmp.Or(s.Duration, time.Duration(longest)); r.Probe {
 		return r
 	}
-	s.Rate = cmp.Or(s.Rate, Unlimited)
+	s.Rate, s.Bytes = cmp.Or(Rate(spec.Rate), Unlimited), spec.Bytes
 	if declared := spec.DeclaredBytes(); s.Bytes == 0 && declared > 0 && declared < math.MaxInt64 {
 		s.Bytes = int64(declared)
 	}

@@ -8,12 +8,15 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/admit"
 	"github.com/speedtest/speedtest/internal/control"
 	"github.com/speedtest/speedtest/internal/engine"
+	"github.com/speedtest/speedtest/internal/exchange"
+	"github.com/speedtest/speedtest/internal/finetime"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/internal/spt1"
@@ -32,6 +35,7 @@ var errHandshakeTime = measure.TimedOut.Errorf("timed out: the handshake took ov
 
 // A serverLine is one line at a server, from its arrival to its result.
 type serverLine struct {
+	// The Endpoint is nil until the line is known not to be one of exchanges.
 	*engine.Endpoint
 	server *Server
 	conn   *line.Line
@@ -45,14 +49,17 @@ type serverLine struct {
 	// test is set once the limits and the operator have admitted the line.
 	test *admit.Test
 	cost admit.Cost
+	// exchanges is set on a line that controls them, and answered once they are over.
+	exchanges atomic.Pointer[exchange.Test]
+	answered  *stats.Exchanges
 }
 
 // newLine takes charge of conn. The peer, if it is not empty, stands for its address.
-func (s *Server) newLine(conn *line.Line, peer string, machine control.Machine) *serverLine {
+func (s *Server) newLine(conn *line.Line, peer string) *serverLine {
 	if peer == "" && conn.Addr != nil {
 		peer = conn.Addr.String()
 	}
-	return &serverLine{Endpoint: engine.New(conn, measure.Server, machine), server: s, conn: conn, peer: printable(peer), start: time.Now()}
+	return &serverLine{server: s, conn: conn, peer: printable(peer), start: time.Now()}
 }
 
 // enter counts the line in, and does not block. If it succeeds, serve must follow.
@@ -77,8 +84,11 @@ func (l *serverLine) leave() {
 
 // moved takes the limits along when the line follows its client.
 func (l *serverLine) moved(to net.Addr) {
-	if err := l.slot.Move(admit.ClientAt(to.String())); err != nil {
+	client := admit.ClientAt(to.String())
+	if err := l.slot.Move(client); err != nil {
 		l.Fail(err)
+	} else if test := l.exchanges.Load(); test != nil {
+		test.MoveTo(client)
 	}
 }
 
@@ -88,7 +98,10 @@ func (l *serverLine) serve() (*Result, error) {
 	s := l.server
 	opening, cancel := context.WithDeadlineCause(l.ctx, l.start.Add(handshakeTime), errHandshakeTime)
 	defer cancel()
-	agreement, err := l.greet(opening)
+	agreement, test, err := l.greet(opening)
+	if test != nil {
+		return l.answer(test)
+	}
 	if err != nil {
 		l.slot.Leave(nil)
 		return l.abort(err)
@@ -102,7 +115,7 @@ func (l *serverLine) serve() (*Result, error) {
 		record = l.Run(l.ctx)
 	} else {
 		endless := !spec.Loads() && spec.Duration == 0
-		if endless { // Shutdown would wait in vain
+		if endless || spec.Workload == measure.Connections { // Shutdown would wait in vain, or turn its lines away
 			defer context.AfterFunc(s.open, func() { l.cancel(errClosing) })()
 		}
 		record, reports = l.run(request)
@@ -123,12 +136,55 @@ func (l *serverLine) serve() (*Result, error) {
 	return res, err
 }
 
-// greet runs the handshake, which Shutdown ends unless it was over on arrival.
-func (l *serverLine) greet(ctx context.Context) (*control.Agreement, error) {
-	if !l.conn.Shared() {
-		defer context.AfterFunc(l.server.open, func() { l.cancel(errClosing) })()
+// greet runs the handshake, which Shutdown ends unless it was over on arrival. A line that
+// begins with a request has none, and greet returns that request's test.
+func (l *serverLine) greet(ctx context.Context) (*control.Agreement, *exchange.Test, error) {
+	if s := l.server; !l.conn.Shared() {
+		defer context.AfterFunc(s.open, func() { l.cancel(errClosing) })()
+		first, err := line.Await(ctx, l.conn, func() ([]byte, error) { return l.conn.Peek(frame.HeaderSize) })
+		if err != nil && ctx.Err() != nil {
+			return nil, nil, measure.Ended(ctx)
+		} else if err != nil {
+			return nil, nil, fmt.Errorf("handshake: %w", err)
+		}
+		if test := s.desk.Find(first); test != nil {
+			return nil, test, nil
+		}
+		l.Endpoint = engine.New(l.conn, measure.Server, spt1.NewServer(*s.key.Load(), l.conn.MaxDatagram, finetime.Now()))
 	}
-	return l.Open(ctx)
+	agreement, err := l.Open(ctx)
+	return agreement, nil, err
+}
+
+// answer serves a line of exchanges. It counts against the client of its test, wherever it came from.
+func (l *serverLine) answer(test *exchange.Test) (*Result, error) {
+	res := &Result{Schema: Schema, Protocol: spt1.Name, Start: l.start.Round(0), Peer: l.peer, Success: true}
+	leave, joined := test.Join()
+	if joined {
+		defer leave()
+	}
+	defer l.slot.Leave(nil)
+	defer l.conn.HangUp()
+	if !joined {
+		return res, nil
+	}
+	spec, client := test.Spec, test.Client()
+	if client == admit.ClientAt(l.peer) {
+		l.conn.Trust()
+	}
+	cost := admit.CostOf(spec, l.kind(spec))
+	cost.Reports, _ = 0, l.slot.Move(client) // which cannot fail while it waits
+	_, err := l.slot.Admit(spec, cost, false)
+	if err == nil {
+		err = l.configure(spec.Load(), test.Tuning, !test.IsBrief())
+	}
+	if err != nil {
+		test.Fail(err)
+		res.Success, res.Error = false, err.Error()
+		return res, publicError(err)
+	}
+	test.Serve(l.ctx, l.cancel, l.conn)
+	return res, nil
 }
 
 // abort ends a line that made no request.
@@ -171,12 +227,25 @@ func (l *serverLine) admit(ctx context.Context, agreement *control.Agreement, re
 	if l.test, l.cost = test, cost; spec.Carries(measure.Download) {
 		l.conn.Trust() // or the table would have refused it
 	}
-	if err := l.conn.Configure(tuningOf(spec, measure.Server)); err != nil {
+	tuning := tuningOf(spec, measure.Server)
+	if err := l.configure(spec, tuning, true); err != nil || !spec.Exchanges() {
+		return err
+	}
+	exchanges, err := s.desk.Open(exchange.Terms{
+		Spec: spec, Caps: s.table.Limits.Caps(), Tuning: tuning, Group: test.Group, Shared: &s.shared, Fail: l.Fail,
+	}, l.slot)
+	l.exchanges.Store(exchanges)
+	return err
+}
+
+// configure applies a test's options. If asked, it holds the line's buffers to the server's budget.
+func (l *serverLine) configure(spec *measure.Spec, tuning line.Tuning, watch bool) error {
+	if err := l.conn.Configure(tuning); err != nil {
 		return measure.Refused.Errorf("at the server: %w", err)
 	}
-	if spec.SocketBuffer == 0 {
+	if watch && spec.SocketBuffer == 0 {
 		l.conn.WatchBuffers(line.BufferBudget{
-			Free: admit.MinSocketBuffer, Most: s.table.Limits.MostBuffer(spec),
+			Free: admit.MinSocketBuffer, Most: l.server.table.Limits.MostBuffer(spec),
 			Send: admit.UsefulBuffer(spec, measure.Download), Receive: admit.UsefulBuffer(spec, measure.Upload),
 			Grow: func(bytes int) bool { return l.slot.Grow(admit.Cost{Buffers: int64(bytes)}) == nil },
 		})
@@ -204,11 +273,18 @@ func (l *serverLine) run(request *Request) (record measure.Line, reports *interv
 		OnData: l.slot.Claim, OnFinal: finish, OnSilence: l.slot.SetSilent,
 		Reports: l.cost.Reports, MoreReports: func(n int64) error { return l.slot.Grow(admit.Cost{Reports: n}) },
 	}
+	exchanges := l.exchanges.Load()
+	if exchanges != nil {
+		// They end before the last report, so that the client's next test finds their places free.
+		env.Amend, env.OnFinal = exchanges.Amend, func() { exchanges.Close(); finish() }
+	}
 	ended := make(chan struct{})
 	run := func() {
 		defer close(ended)
 		l.Accept(env)
-		record = l.Run(l.ctx)
+		if record = l.Run(l.ctx); exchanges != nil {
+			l.answered = exchanges.Close()
+		}
 		finish() // however long the callbacks take
 	}
 	if s.OnInterval == nil {
@@ -230,6 +306,10 @@ func (l *serverLine) run(request *Request) (record measure.Line, reports *interv
 // result covers some lines of a test.
 func (l *serverLine) result(spec *measure.Spec, records []measure.Line, failure error) (*Result, error) {
 	res := &Result{Start: l.start, Peer: l.peer, Settings: settingsOf(spec), TestID: testIDText(spec), PlainPeer: spec.Plain}
+	if spec.Exchanges() {
+		res.Exchanges = cmp.Or(l.answered, new(stats.Exchanges))
+		placeDamage(records, records[0].Local.Damage, nil)
+	}
 	res.measure(records)
 	return res, res.judge(records, failure, nil)
 }
@@ -254,7 +334,7 @@ func (l *serverLine) leaveTest(spec *measure.Spec, record *measure.Line) {
 	if isStop(failure) { // the load says whether the test was stopped too
 		failure = nil
 	}
-	if came := len(test.Lines); came < test.Spec.Streams {
+	if came := len(test.Lines); came < test.Spec.Streams && !test.Spec.Exchanges() {
 		failure = fmt.Errorf("%d of its %d streams came", came, test.Spec.Streams)
 	}
 	res, _ := l.result(test.Spec, test.Lines, failure)
@@ -277,6 +357,10 @@ func (l *serverLine) count(res *Result, refusal, err error) {
 	default:
 		s.counters.served.Add(1)
 		s.log(slog.LevelDebug, "line served", "client", res.Peer, "stream", stream)
+	}
+	if e := res.Exchanges; e != nil {
+		s.counters.received.Add(e.Count * int64(res.Settings.PayloadSize))
+		s.counters.sent.Add(e.Count * int64(res.Settings.ReplySize))
 	}
 	if res.Upload != nil {
 		s.counters.received.Add(res.Upload.Receiver.Bytes)

@@ -63,7 +63,12 @@ func NewClient(config Config, dialer transport.Dialer) (*Client, error) {
 // returns soon after ctx ends, or a callback panics, even if they stay blocked.
 func (c *Client) Run(ctx context.Context) (*Result, error) {
 	r := newRunner(c)
-	res, load := &Result{Start: time.Now(), Peer: r.peer}, newBulk(r)
+	res := &Result{Start: time.Now(), Peer: r.peer}
+	if c.config.Workload != Bulk {
+		x := newExchanges(r)
+		return res, x.report(res, r.run(ctx, x))
+	}
+	load := newBulk(r)
 	if !c.config.Latency {
 		return res, load.report(res, r.run(ctx, load))
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -18,10 +17,6 @@ import (
 	"github.com/speedtest/speedtest/internal/spt1"
 	"github.com/speedtest/speedtest/stats"
 )
-
-// maxOpening bounds the handshakes in flight, so that a test of many streams
-// does not overflow the server's queues by itself.
-const maxOpening = 64
 
 const (
 	// firstLook is how long a stream may deliver nothing before the path is checked.
@@ -59,20 +54,14 @@ func newBulk(r *runner) *bulk {
 
 func (b *bulk) open(ctx context.Context) error {
 	b.watching, b.stopWatching = context.WithCancel(ctx)
-	var opening sync.WaitGroup
-	places := make(chan struct{}, maxOpening)
-	for stream := range b.lines {
-		places <- struct{}{}
-		opening.Go(func() {
-			defer func() { <-places }()
-			env, l := engine.Env{Deadline: b.deadline()}, &b.lines[stream]
-			env.Outbound, env.Inbound = b.intervals.tracks(stream)
-			if b.runner.open(ctx, l, env, func(conn *line.Line) (measure.Spec, error) { return b.ask(stream, conn.MaxDatagram) }) != nil {
-				b.abandon(errAbandoned)
-			}
-		})
-	}
-	if opening.Wait(); ctx.Err() != nil {
+	b.openEach(func(stream int) {
+		env, l := engine.Env{Deadline: b.deadline()}, &b.lines[stream]
+		env.Outbound, env.Inbound = b.intervals.tracks(stream)
+		if b.runner.open(ctx, l, env, func(conn *line.Line) (measure.Spec, error) { return b.ask(stream, conn.MaxDatagram) }) != nil {
+			b.abandon(errAbandoned)
+		}
+	})
+	if ctx.Err() != nil {
 		return measure.Ended(ctx)
 	}
 	return nil
@@ -86,7 +75,7 @@ func (b *bulk) ask(stream, maxDatagram int) (measure.Spec, error) {
 	b.spec.CompareAndSwap(nil, &own)
 	spec := *b.spec.Load()
 	if spec.Stream = stream; own.Lossy != spec.Lossy || maxDatagram > 0 && frame.HeaderSize+spec.PayloadSize > maxDatagram {
-		return spec, errors.New("the dialer's lines differ in kind or in their datagram limit; set Mode and PayloadSize to suit them all")
+		return spec, errLinesDiffer
 	}
 	return spec, nil
 }
@@ -184,7 +173,7 @@ func (b *bulk) report(res *Result, failure error) error {
 	for i := range b.lines {
 		records[i] = b.lines[i].record
 	}
-	res.Settings = b.settings()
+	res.Settings = b.config.settings(b.spec.Load())
 	res.measure(records)
 	b.intervals.close(res)
 	err := res.judge(records, failure, b.nameSource)
@@ -196,20 +185,6 @@ func (b *bulk) report(res *Result, failure error) error {
 		res.explainPlainServer()
 	}
 	return err
-}
-
-func (b *bulk) settings() Settings {
-	if spec := b.spec.Load(); spec != nil {
-		return settingsOf(spec)
-	}
-	// With no line, only what the caller chose is known.
-	spec, _ := b.config.spec(0)
-	spec.OverStream = false
-	s := settingsOf(&spec)
-	if b.config.Mode == "" {
-		s.Mode, s.PayloadSize = "", b.config.PayloadSize
-	}
-	return s
 }
 
 // nameSource says whose bytes came in place of the damaged ones, or returns "".

@@ -37,6 +37,12 @@ func (m metrics) probe(res *speedtest.Result, err error, took time.Duration) {
 		m.latency("idle", res.Latency.Idle, res.Settings)
 		m.latency("loaded", res.Latency.Loaded, res.Settings)
 	}
+	if e := res.Exchanges; e != nil {
+		failed, _ := e.Loss()
+		m.gauge("speedtest_exchanges_per_second", "Rate at which requests were answered.", e.PerSecond, nil)
+		m.gauge("speedtest_exchanges_failed_ratio", "Share of requests that got no reply.", failed, nil)
+		m.roundTrips("exchanges", e.RTT)
+	}
 	found := map[speedtest.Finding]bool{}
 	for _, f := range res.Findings {
 		if f.Message = ""; !found[f] {
@@ -81,10 +87,14 @@ func (m metrics) latency(phase string, l *stats.Latency, settings speedtest.Sett
 	if loss, known := l.Loss(); known && settings.CountsLoss() {
 		m.gauge("speedtest_rtt_loss_ratio", "Share of latency probes that were lost.", loss, prometheus.Labels{"phase": phase})
 	}
-	if l.RTT == nil {
+	m.roundTrips(phase, l.RTT)
+}
+
+func (m metrics) roundTrips(phase string, rtt *stats.Distribution) {
+	if rtt == nil {
 		return
 	}
-	for stat, value := range map[string]time.Duration{"min": l.RTT.Min, "p50": l.RTT.P50, "p90": l.RTT.P90, "p99": l.RTT.P99, "max": l.RTT.Max} {
-		m.gauge("speedtest_rtt_seconds", "Round-trip time of latency probes.", value.Seconds(), prometheus.Labels{"phase": phase, "stat": stat})
+	for stat, value := range map[string]time.Duration{"min": rtt.Min, "p50": rtt.P50, "p90": rtt.P90, "p99": rtt.P99, "max": rtt.Max} {
+		m.gauge("speedtest_rtt_seconds", "Round-trip time of latency probes, or of exchanges.", value.Seconds(), prometheus.Labels{"phase": phase, "stat": stat})
 	}
 }

@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/internal/cpu"
+	"github.com/speedtest/speedtest/stats"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -27,6 +30,12 @@ const (
 // Allocations are the whole process's from the first payload on. The test itself
 // makes none per payload, and a few hundred in all for each stream.
 //
+// With a Workload of exchanges, it makes b.N of them, and an op is one that was
+// answered. It reports exchanges/s, and their round trips as p50-ns, p90-ns and p99-ns.
+// On a stream line, one that fails also fails the benchmark.
+//
+// The whole process's processor time is cpu-ns/B for bulk data, and cpu-ns/op for exchanges.
+//
 // The config's Duration, Bytes and Warmup are ignored. Rate defaults to unlimited
 // in either mode, and PayloadSize to 32 KiB, or what fits a datagram of 1,200
 // bytes. A failed test or a stall of 5 s fails the benchmark.
@@ -44,7 +53,9 @@ func Benchmark(b *testing.B, d transport.Dialer, config speedtest.Config) *speed
 func unlimited(config speedtest.Config) speedtest.Config {
 	config.Duration, config.Warmup = 0, 0
 	config.Bytes = 1 // until the payload size is known
-	config.Rate = cmp.Or(config.Rate, speedtest.Unlimited)
+	if config.Workload == speedtest.Bulk {
+		config.Rate = cmp.Or(config.Rate, speedtest.Unlimited)
+	}
 	return config
 }
 
@@ -59,10 +70,13 @@ func transfer(b *testing.B, d transport.Dialer, config speedtest.Config, n int, 
 		start()
 	}
 	res, err := run(b.Context(), d, config, defaultPatience, func(c *speedtest.Config, first transport.Line) {
-		c.PayloadSize = cmp.Or(c.PayloadSize, datagramPayload(first), streamPayload)
+		c.PayloadSize = payloadOf(c, cmp.Or(datagramPayload(first), streamPayload))
 		c.Bytes = int64(n) * int64(c.PayloadSize)
 	})
 	unlucky := errors.Is(err, speedtest.ErrNoData) && n < fewPayloads && res.Settings.Mode == speedtest.UDP
+	if err == nil && res.Exchanges != nil && res.Settings.Mode != speedtest.UDP {
+		err = res.Check(speedtest.Bounds{MaxLoss: new(0.0)})
+	}
 	if err != nil && !unlucky {
 		b.Fatalf("linetest: %v%s", err, progress(res))
 	}
@@ -74,6 +88,7 @@ func transfer(b *testing.B, d transport.Dialer, config speedtest.Config, n int, 
 type stopwatch struct {
 	b                  *testing.B
 	allocations, bytes uint64
+	cpu                time.Duration // 0 if it is unknown
 }
 
 func newStopwatch(b *testing.B) *stopwatch {
@@ -86,10 +101,15 @@ func newStopwatch(b *testing.B) *stopwatch {
 func (w *stopwatch) transfer(d transport.Dialer, config speedtest.Config, n int) *speedtest.Result {
 	w.b.Helper()
 	var before, after runtime.MemStats
+	var meter cpu.Meter
 	res := transfer(w.b, d, config, n, func() {
 		runtime.ReadMemStats(&before)
 		w.b.StartTimer()
+		meter = cpu.Start()
 	})
+	if used, known := meter.Used(); known {
+		w.cpu += used
+	}
 	w.b.StopTimer()
 	runtime.ReadMemStats(&after)
 	w.allocations += after.Mallocs - before.Mallocs
@@ -103,7 +123,18 @@ func (w *stopwatch) report(d delivery) {
 		w.b.ReportMetric(float64(d.elapsed)/d.ops, "ns/op")
 		w.b.ReportMetric(float64(w.allocations)/d.ops, "allocs/op")
 		w.b.ReportMetric(float64(w.bytes)/d.ops, "B/op")
-		w.b.ReportMetric(d.megabytesPerSecond(), "MB/s")
+		w.b.ReportMetric(d.rate(), d.unit())
+		if w.cpu > 0 && d.roundTrips == nil {
+			w.b.ReportMetric(float64(w.cpu)/float64(d.bytes), "cpu-ns/B")
+		} else if w.cpu > 0 {
+			w.b.ReportMetric(float64(w.cpu)/d.ops, "cpu-ns/op")
+		}
+	}
+	if d.roundTrips != nil {
+		rtt := typical(d.roundTrips)
+		w.b.ReportMetric(float64(rtt.P50), "p50-ns")
+		w.b.ReportMetric(float64(rtt.P90), "p90-ns")
+		w.b.ReportMetric(float64(rtt.P99), "p99-ns")
 	}
 	if d.lossy {
 		w.b.ReportMetric(100*(1-d.ops/d.sent), "%lost")
@@ -117,10 +148,19 @@ type delivery struct {
 	bytes     int64
 	elapsed   time.Duration
 	lossy     bool
+	// roundTrips has those of each transfer, if it was of exchanges.
+	roundTrips []*stats.Distribution
 }
 
 // add counts a transfer of n payloads.
 func (d *delivery) add(res *speedtest.Result, n int) {
+	d.sent, d.lossy = d.sent+float64(n), res.Settings.Mode == speedtest.UDP
+	if e := res.Exchanges; e != nil {
+		if d.ops, d.elapsed = d.ops+float64(e.Count), d.elapsed+e.Elapsed; e.RTT != nil {
+			d.roundTrips = append(d.roundTrips, e.RTT)
+		}
+		return
+	}
 	var packets, flows int64
 	var longest time.Duration
 	for _, flow := range res.Flows {
@@ -129,12 +169,36 @@ func (d *delivery) add(res *speedtest.Result, n int) {
 		longest = max(longest, flow.Elapsed)
 		flows++
 	}
-	d.sent += float64(n)
 	d.ops += float64(packets) / float64(flows)
 	d.elapsed += longest
-	d.lossy = res.Settings.Mode == speedtest.UDP
 }
 
 func (d *delivery) timed() bool { return d.ops > 0 && d.elapsed > 0 }
 
-func (d *delivery) megabytesPerSecond() float64 { return float64(d.bytes) / 1e6 / d.elapsed.Seconds() }
+func (d *delivery) rate() float64 {
+	if d.roundTrips != nil {
+		return d.ops / d.elapsed.Seconds()
+	}
+	return float64(d.bytes) / 1e6 / d.elapsed.Seconds()
+}
+
+// unit is that of the rate.
+func (d *delivery) unit() string {
+	if d.roundTrips != nil {
+		return "exchanges/s"
+	}
+	return "MB/s"
+}
+
+// typical returns the median of each percentile.
+func typical(all []*stats.Distribution) stats.Distribution {
+	median := func(of func(*stats.Distribution) time.Duration) time.Duration {
+		sorted := slices.SortedFunc(slices.Values(all), func(a, b *stats.Distribution) int { return cmp.Compare(of(a), of(b)) })
+		return of(sorted[len(sorted)/2])
+	}
+	return stats.Distribution{
+		P50: median(func(d *stats.Distribution) time.Duration { return d.P50 }),
+		P90: median(func(d *stats.Distribution) time.Duration { return d.P90 }),
+		P99: median(func(d *stats.Distribution) time.Duration { return d.P99 }),
+	}
+}

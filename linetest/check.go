@@ -29,6 +29,8 @@ const (
 	// boundedBytes is for a test whose figures matter. It still needs a limit,
 	// since virtual time stands still on a line with no delay.
 	boundedBytes = 256 << 20
+	// checkExchanges is such a limit for requests.
+	checkExchanges = 10_000
 	// checkTimeout ends a trickle, which is no stall. It lets a tunnel of 600 kbit/s
 	// drain the 17 MB that the kernel's buffers take from four streams.
 	checkTimeout = 4 * time.Minute
@@ -44,10 +46,12 @@ type Options struct {
 	// Duration nor Bytes, each stream sends 8 MiB each way, or all send 256 MiB under
 	// a bound on rate or latency, or 4 MiB under a Timeout. They stop after 500 ms, or
 	// 3 s on a stream socket that is held as [Check] describes. Verify is always on. So
-	// is Incompressible, unless Duration alone, Plain or Zeros is set.
+	// is Incompressible, unless Duration alone, Plain or Zeros is set. Exchanges stop after
+	// 500 ms, or 10,000.
 	Config speedtest.Config
 	// Bounds are what the result must meet. MaxP99 turns [speedtest.Config.Latency]
-	// on. Without MaxLoss, a datagram line may lose 20% in each direction.
+	// on for bulk data. Without MaxLoss, a datagram line may lose 20% in each direction,
+	// or of the exchanges. On a stream line, none may fail.
 	Bounds speedtest.Bounds
 	// Patience is how long a dial may take, or no data may arrive, before the test
 	// fails. It defaults to 5 s.
@@ -71,7 +75,7 @@ func Check(tb testing.TB, d transport.Dialer, options Options) *speedtest.Result
 }
 
 func check(ctx context.Context, d transport.Dialer, o Options) (*speedtest.Result, error) {
-	if err := o.Bounds.Validate(speedtest.Settings{Mode: o.Config.Mode}); err != nil {
+	if err := o.Bounds.Validate(speedtest.Settings{Workload: o.Config.Workload, Mode: o.Config.Mode}); err != nil {
 		return nil, err
 	}
 	res, datagrams, err := o.send(ctx, d)
@@ -79,8 +83,12 @@ func check(ctx context.Context, d transport.Dialer, o Options) (*speedtest.Resul
 		return res, err
 	}
 	err = res.Check(o.Bounds)
-	if datagrams && o.Bounds.MaxLoss == nil {
-		if lost := res.Check(speedtest.Bounds{MaxLoss: new(defaultMaxLoss)}); lost != nil {
+	maxLoss := 0.0
+	if datagrams {
+		maxLoss = defaultMaxLoss
+	}
+	if (datagrams || res.Exchanges != nil) && o.Bounds.MaxLoss == nil {
+		if lost := res.Check(speedtest.Bounds{MaxLoss: &maxLoss}); lost != nil {
 			err = errors.Join(err, fmt.Errorf("%w; Bounds.MaxLoss replaces that default", lost))
 		}
 	}
@@ -99,7 +107,7 @@ func (o *Options) send(ctx context.Context, d transport.Dialer) (res *speedtest.
 		})
 	}
 	res, err = run(ctx, d, config, patience, func(c *speedtest.Config, first transport.Line) {
-		c.PayloadSize, datagrams = cmp.Or(c.PayloadSize, datagramPayload(first)), lineconn.IsDatagram(first)
+		c.PayloadSize, datagrams = payloadOf(c, datagramPayload(first)), lineconn.IsDatagram(first)
 		if o.holds() {
 			c.Duration = o.duration(first)
 		}
@@ -111,7 +119,7 @@ func (o *Options) send(ctx context.Context, d transport.Dialer) (res *speedtest.
 // the figures of a caller who has shown an interest in rate or latency.
 func (o *Options) holds() bool {
 	c := &o.Config
-	return c.Mode != speedtest.UDP && c.Duration == 0 && c.Bytes == 0 && c.Rate == 0 &&
+	return c.Workload == speedtest.Bulk && c.Mode != speedtest.UDP && c.Duration == 0 && c.Bytes == 0 && c.Rate == 0 &&
 		!c.Latency && o.Bounds.MaxP99 == 0 && o.Bounds.MinRate == 0
 }
 
@@ -126,8 +134,10 @@ func (o *Options) duration(line transport.Line) time.Duration {
 func (o *Options) config() speedtest.Config {
 	c := o.Config
 	c.Verify = true
-	c.Latency = c.Latency || o.Bounds.MaxP99 != 0
-	c.Direction = cmp.Or(c.Direction, speedtest.Bidirectional)
+	if c.Workload == speedtest.Bulk {
+		c.Latency = c.Latency || o.Bounds.MaxP99 != 0
+		c.Direction = cmp.Or(c.Direction, speedtest.Bidirectional)
+	}
 	c.Streams = cmp.Or(c.Streams, checkStreams)
 	if c.Duration == 0 && c.Bytes == 0 {
 		o.limit(&c)
@@ -142,6 +152,8 @@ func (o *Options) config() speedtest.Config {
 func (o *Options) limit(c *speedtest.Config) {
 	switch {
 	case c.Plain: // which has no byte limits
+	case c.Workload != speedtest.Bulk:
+		c.Bytes = checkExchanges * int64(payloadOf(c, 0))
 	case c.Latency || o.Bounds.MinRate != 0:
 		c.Bytes = boundedBytes
 	case c.Timeout != 0:

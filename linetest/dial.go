@@ -27,6 +27,14 @@ func datagramPayload(conn transport.Line) int {
 	return max(lineconn.MaxDatagram(conn, udp.SafePayload)-frame.HeaderSize, 1)
 }
 
+// payloadOf returns a test's payload size, given the default for bulk data.
+func payloadOf(c *speedtest.Config, bulk int) int {
+	if c.Workload != speedtest.Bulk {
+		return cmp.Or(c.PayloadSize, speedtest.DefaultRequestSize)
+	}
+	return cmp.Or(c.PayloadSize, bulk)
+}
+
 // maxDatagram returns the largest datagram that a line is sure to carry. That of
 // a kernel socket depends on the system and the route.
 func maxDatagram(conn transport.Line) int {

@@ -3,10 +3,12 @@ package linetest
 import (
 	"cmp"
 	"testing"
+	"time"
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/internal/udp"
+	"github.com/speedtest/speedtest/stats"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -19,7 +21,12 @@ const (
 )
 
 // Overhead is [Benchmark] of tunnelled, beside the same traffic over direct. It
-// also reports direct-MB/s, and x-direct, the tunnel's rate as a share of that.
+// also reports direct-MB/s or direct-exchanges/s, and x-direct, the tunnel's rate as a
+// share of that.
+//
+// added-ns is how much longer the median round trip is through the tunnel. It is that of
+// the exchanges, or for bulk data that of small probes on an idle line. A plain server
+// answers none, and then it is left out.
 //
 // The two take turns, in up to 16 rounds on new lines. Both move each payload by
 // an ordinary Write, with [speedtest.Config.NoFastPaths], so direct-MB/s is below
@@ -46,9 +53,30 @@ func Overhead(b *testing.B, direct, tunnelled transport.Dialer, config speedtest
 	}
 	watch.report(with)
 	if without.timed() && with.timed() {
-		b.ReportMetric(without.megabytesPerSecond(), "direct-MB/s")
-		b.ReportMetric(with.megabytesPerSecond()/without.megabytesPerSecond(), "x-direct")
+		b.ReportMetric(without.rate(), "direct-"+without.unit())
+		b.ReportMetric(with.rate()/without.rate(), "x-direct")
 	}
+	before, after := without.roundTrips, with.roundTrips
+	if config.Workload == speedtest.Bulk && !config.Plain {
+		before, after = idleRoundTrips(b, direct, config), idleRoundTrips(b, tunnelled, config)
+	}
+	if before != nil && after != nil {
+		b.ReportMetric(float64(typical(after).P50-typical(before).P50), "added-ns")
+	}
+}
+
+// idleRoundTrips probes a path briefly, and returns nil if that fails.
+func idleRoundTrips(b *testing.B, d transport.Dialer, config speedtest.Config) []*stats.Distribution {
+	b.Helper()
+	probes, err := speedtest.Ping(b.Context(), speedtest.PingConfig{
+		Interval: 500 * time.Microsecond, Duration: 50 * time.Millisecond,
+		DSCP: config.DSCP, Key: config.Key, ConnectTimeout: cmp.Or(config.ConnectTimeout, defaultPatience), NoFastPaths: true,
+	}, d)
+	if err != nil {
+		b.Logf("linetest: added-ns is left out: %v", err)
+		return nil
+	}
+	return []*stats.Distribution{probes.RTT}
 }
 
 // commonConfig completes config to suit all the dialers. It opens a line of each,
@@ -66,7 +94,7 @@ func commonConfig(b *testing.B, config speedtest.Config, dialers ...transport.Di
 		}
 		primed.discard()
 	}
-	config.PayloadSize, config.NoFastPaths = cmp.Or(config.PayloadSize, payload), true
+	config.PayloadSize, config.NoFastPaths = payloadOf(&config, payload), true
 	return config
 }
 

@@ -72,6 +72,14 @@ func watched(config speedtest.Config, watchdog *time.Timer, patience time.Durati
 			inner.OnInterval(direction, interval)
 		}
 	}
+	config.OnExchanges = func(interval stats.ExchangeInterval) {
+		if interval.Count > 0 {
+			watchdog.Reset(patience)
+		}
+		if inner.OnExchanges != nil {
+			inner.OnExchanges(interval)
+		}
+	}
 	return config
 }
 
@@ -117,6 +125,9 @@ func progress(res *speedtest.Result) string {
 		if received.Lost > 0 || received.Stray > 0 {
 			fmt.Fprintf(&text, ", %d packets lost, %d unrecognisable", received.Lost, received.Stray)
 		}
+	}
+	if e := res.Exchanges; e != nil {
+		fmt.Fprintf(&text, "\nexchanges: %d answered, %d failed", e.Count, e.Failed)
 	}
 	for _, finding := range res.Findings {
 		fmt.Fprintf(&text, "\n%s: %s", cmp.Or(string(finding.Direction), "note"), finding.Message)

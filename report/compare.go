@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"time"
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/stats"
@@ -85,23 +84,28 @@ func figures(res *speedtest.Result) []figure {
 		}
 		list = append(list, figure{label, value, format})
 	}
-	asTime := func(n float64) string { return formatTime(time.Duration(n)) }
 	udp := res.Settings.Mode == speedtest.UDP
 	for i, flow := range []speedtest.Flow{orZero(res.Upload), orZero(res.Download)} {
 		name := []string{"Upload", "Download"}[i]
 		loss, known := flow.Receiver.Loss()
 		add(name+" rate", flow.Timing != "", float64(flow.Rate), func(n float64) string { return stats.Rate(n).String() })
 		add(name+" loss", known && showsLoss(res.Settings, flow.Receiver.Lost), loss, formatShare)
-		add(name+" jitter", udp && flow.Receiver.Jitter != nil, float64(orZero(flow.Receiver.Jitter)), asTime)
+		add(name+" jitter", udp && flow.Receiver.Jitter != nil, float64(orZero(flow.Receiver.Jitter)), formatNanoseconds)
 		add(name+" retransmits", flow.Path != nil, float64(orZero(flow.Path).Retransmits), func(n float64) string { return formatCount(int64(n)) })
 	}
 	for i, probes := range []stats.Latency{orZero(orZero(res.Latency).Idle), orZero(orZero(res.Latency).Loaded)} {
 		name := []string{"Idle", "Loaded"}[i]
 		loss, known := probes.Loss()
-		add(name+" latency p50", probes.RTT != nil, float64(orZero(probes.RTT).P50), asTime)
-		add(name+" latency p99", probes.RTT != nil, float64(orZero(probes.RTT).P99), asTime)
+		add(name+" latency p50", probes.RTT != nil, float64(orZero(probes.RTT).P50), formatNanoseconds)
+		add(name+" latency p99", probes.RTT != nil, float64(orZero(probes.RTT).P99), formatNanoseconds)
 		add(name+" probe loss", known && showsLoss(res.Settings, probes.Lost), loss, formatShare)
 	}
+	e := orZero(res.Exchanges)
+	failed, known := e.Loss()
+	add("Exchanges", e.Elapsed > 0, e.PerSecond, formatPerSecond)
+	add("Failed exchanges", known, failed, formatShare)
+	add("Exchange latency p50", e.RTT != nil, float64(orZero(e.RTT).P50), formatNanoseconds)
+	add("Exchange latency p99", e.RTT != nil, float64(orZero(e.RTT).P99), formatNanoseconds)
 	return list
 }
 

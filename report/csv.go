@@ -14,7 +14,7 @@ var csvColumns = strings.Fields(`record direction start_s end_s bytes packets bi
 	lost_packets jitter_us retransmits window_bytes offered
 	sent_bytes sent_packets duplicate_packets out_of_order_packets validation_errors
 	rtt_p50_us rtt_p99_us success error gate bound measured
-	longest_stall_s longest_stall_start_s`)
+	longest_stall_s longest_stall_start_s exchanges failed_exchanges exchanges_per_second`)
 
 // NewCSV returns a [Printer] that writes one table: a row for each interval as
 // it ends, then the totals. The first column says which a row is, and a cell
@@ -40,7 +40,7 @@ func (c *csvTable) Finish(res *speedtest.Result) error {
 	for direction, flow := range res.Flows {
 		c.write(totalRow(res.Settings, direction, flow))
 	}
-	if res.Latency != nil {
+	if c.writeExchanges(res.Exchanges); res.Latency != nil {
 		c.writeProbes("latency_idle", res.Latency.Idle)
 		c.writeProbes("latency_loaded", res.Latency.Loaded)
 	}

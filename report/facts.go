@@ -34,7 +34,7 @@ func (s *section) addf(label, format string, args ...any) {
 }
 
 func headlines(res *speedtest.Result) []headline {
-	var lines []headline
+	lines := exchangeHeadlines(res)
 	for direction, flow := range res.Flows {
 		line := headline{Label: capitalised(direction), Figure: notMeasured}
 		if flow.Timing != "" {
@@ -134,7 +134,7 @@ func sections(res *speedtest.Result) []section {
 		}
 		all = append(all, s)
 	}
-	all = append(all, testSection(res))
+	all = append(all, exchangeSection(res), testSection(res))
 	return slices.DeleteFunc(all, func(s section) bool { return len(s.Facts) == 0 })
 }
 
@@ -300,12 +300,16 @@ func describeSettings(s speedtest.Settings) string {
 	}
 	add(s.Mode != "", strings.ToUpper(string(s.Mode)))
 	add(s.OverStream, "on a stream line")
+	add(s.Workload == speedtest.RequestResponse, "request and response")
+	add(s.Workload == speedtest.Connections, "a connection for each exchange")
 	add(true, formatCountOf(int64(s.Streams), "stream"))
+	add(s.PerSecond != 0, formatPerSecond(s.PerSecond)+" a stream")
 	add(s.Rate != 0, s.Rate.String()+" a stream")
 	add(s.Duration != 0, formatTime(s.Duration))
 	add(s.Bytes != 0, "up to "+formatBytes(s.Bytes))
 	add(s.Warmup != 0, formatTime(s.Warmup)+" warm-up")
-	add(s.PayloadSize != 0, formatCount(int64(s.PayloadSize))+"-byte payloads")
+	add(s.PayloadSize != 0 && s.ReplySize == 0, formatCount(int64(s.PayloadSize))+"-byte payloads")
+	add(s.PayloadSize != 0 && s.ReplySize != 0, formatCount(int64(s.PayloadSize))+"-byte requests, "+formatCount(int64(s.ReplySize))+"-byte replies")
 	add(s.Verify, "verified")
 	add(s.Incompressible, "incompressible")
 	add(s.Zeros, "compressible")

@@ -67,6 +67,8 @@ func formatTime(d time.Duration) string {
 	return significant(d.Seconds()*1e6) + " µs"
 }
 
+func formatNanoseconds(n float64) string { return formatTime(time.Duration(n)) }
+
 // formatShare is a percentage that reads 0% only for none and 100% only for all.
 func formatShare(share float64) string {
 	if share > 0.999 && share < 1 {

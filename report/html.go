@@ -29,12 +29,15 @@ func HTML(w io.Writer, res *speedtest.Result) error {
 		"Headlines": headlines(res),
 		"Gates":     gates(res).Facts,
 		"Findings":  findings(res),
-		"Charts":    charts(res),
+		"Charts":    slices.DeleteFunc(charts(res), func(c chart) bool { return len(c.Lines) == 0 }),
 		"Sections":  sections(res),
 	})
 }
 
 func charts(res *speedtest.Result) []chart {
+	if res.Exchanges != nil {
+		return exchangeCharts(res.Exchanges)
+	}
 	var rates, losses, retransmits, latencies []series
 	var end time.Duration
 	for direction, flow := range res.Flows {
@@ -78,11 +81,10 @@ func charts(res *speedtest.Result) []chart {
 
 	overTime := []chart{
 		timeChart("Throughput", 210, end, 4, func(n float64) string { return stats.Rate(n).String() }, rates),
-		timeChart("Round-trip time", 190, end, 4, func(n float64) string { return formatTime(time.Duration(n)) }, latencies),
+		timeChart("Round-trip time", 190, end, 4, formatNanoseconds, latencies),
 		timeChart("Loss", 110, end, 0.01, formatShare, losses),
 		timeChart("Retransmits in each interval, first hop", 110, end, 2, significant, retransmits),
 	}
-	overTime = slices.DeleteFunc(overTime, func(c chart) bool { return len(c.Lines) == 0 })
 	return append(overTime, distribution(latency)...)
 }
 

@@ -13,9 +13,10 @@ import (
 
 // The values of the "event" key in JSON lines.
 const (
-	startEvent    = "start"
-	intervalEvent = "interval"
-	resultEvent   = "result"
+	startEvent     = "start"
+	intervalEvent  = "interval"
+	exchangesEvent = "exchanges"
+	resultEvent    = "result"
 )
 
 // NewJSON returns a [Printer] that writes only the result, as one indented
@@ -30,7 +31,7 @@ func (jsonDocument) Interval(speedtest.Direction, stats.Interval) {}
 func (j jsonDocument) Finish(res *speedtest.Result) error { return writeResult(j.w, "", res, "  ") }
 
 // NewJSONLines returns a [Printer] that writes one JSON object a line, as things
-// happen. The key "event" is "start", "interval" or "result", and the other keys
+// happen. The key "event" is "start", "interval", "exchanges" or "result", and the other keys
 // are those of the interval or the result.
 func NewJSONLines(w io.Writer) Printer { return &jsonLines{out: stickyWriter{w: w}} }
 

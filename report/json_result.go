@@ -65,6 +65,10 @@ func outlineOf(res *speedtest.Result) (outline speedtest.Result, lists []iter.Se
 		outline.Latency = new(*res.Latency)
 		lists = cutList(lists, &outline.Latency.Intervals)
 	}
+	if res.Exchanges != nil {
+		outline.Exchanges = new(*res.Exchanges)
+		lists = cutList(lists, &outline.Exchanges.Intervals)
+	}
 	return outline, lists
 }
 

@@ -11,7 +11,7 @@ import (
 // concurrently.
 //
 //	p := report.NewJSONLines(os.Stdout)
-//	cfg.OnStart, cfg.OnInterval = p.Start, p.Interval
+//	cfg.OnStart, cfg.OnInterval, cfg.OnExchanges = p.Start, p.Interval, report.OnExchanges(p)
 //	client, err := speedtest.NewClient(cfg, dialer)
 //	...
 //	res, err := client.Run(ctx)
@@ -43,6 +43,9 @@ func Replay(p Printer, res *speedtest.Result) error {
 			p.Interval(speedtest.Download, down[0])
 			down = down[1:]
 		}
+	}
+	for _, interval := range orZero(res.Exchanges).Intervals {
+		OnExchanges(p)(interval)
 	}
 	return p.Finish(res)
 }

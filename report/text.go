@@ -94,7 +94,7 @@ func (t *text) Finish(res *speedtest.Result) error {
 	if t.headed {
 		b.WriteString("\n")
 	}
-	if t.PerStream && len(res.Streams) > 0 {
+	if t.PerStream && len(res.Streams) > 0 && res.Exchanges == nil {
 		streamTable(&b, res)
 		b.WriteString("\n")
 	}

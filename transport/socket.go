@@ -104,7 +104,9 @@ func (s Socket) dial(ctx context.Context, protocol, addr string, preset lineconn
 		}
 		return err
 	}}
-	d.SetMultipathTCP(s.Multipath)
+	if d.SetMultipathTCP(s.Multipath); preset.Brief {
+		d.KeepAlive = -1
+	}
 	if source := netip.AddrPortFrom(s.Source, 0); source.IsValid() {
 		d.LocalAddr = net.TCPAddrFromAddrPort(source)
 		if protocol == "udp" {

@@ -11,13 +11,21 @@ import (
 
 // gateFlags set the bounds that a result must meet for the command to exit 0.
 type gateFlags struct {
-	MinRate gateRate    `placeholder:"RATE" field:"MinRate" help:"Fail if a direction's total rate is lower, such as 90M."`
-	MaxLoss *percentage `placeholder:"PERCENT" field:"MaxLoss" help:"Fail if a direction loses more. Needs datagrams: -u, without --tls."`
-	MaxP99  gateTime    `name:"max-p99" placeholder:"TIME" field:"MaxP99" help:"Fail if the 99th percentile of latency under load is higher, such as 50ms. In a test, it turns on --latency."`
+	MinRate      gateRate    `placeholder:"RATE" field:"MinRate" help:"Fail if a direction's total rate is lower, such as 90M."`
+	MinPerSecond *float64    `placeholder:"N" field:"MinPerSecond" help:"Fail if fewer exchanges are answered in a second."`
+	MaxLoss      *percentage `placeholder:"PERCENT" field:"MaxLoss" help:"Fail if more exchanges fail, or a direction loses more, which needs datagrams: -u, without --tls."`
+	MaxP99       gateTime    `name:"max-p99" placeholder:"TIME" field:"MaxP99" help:"Fail if the 99th percentile of latency under load is higher, such as 50ms. In a bulk test, it turns on --latency."`
+}
+
+func (f gateFlags) Validate() error {
+	if isZero(f.MinPerSecond) {
+		return errors.New("--min-per-second: must be greater than 0")
+	}
+	return nil
 }
 
 func (f gateFlags) bounds() speedtest.Bounds {
-	return speedtest.Bounds{MinRate: speedtest.Rate(f.MinRate), MaxLoss: (*float64)(f.MaxLoss), MaxP99: time.Duration(f.MaxP99)}
+	return speedtest.Bounds{MinRate: speedtest.Rate(f.MinRate), MinPerSecond: orZero(f.MinPerSecond), MaxLoss: (*float64)(f.MaxLoss), MaxP99: time.Duration(f.MaxP99)}
 }
 
 // judge puts the gates' outcomes in res, and returns an error for each that was

@@ -26,6 +26,7 @@ Examples:
 
 	speedtest run HOST -R -P 4 -t 30         # download on four streams
 	speedtest run HOST -u -b 100M            # UDP loss and jitter
+	speedtest run HOST --rr -P 16            # requests a second, and latency
 	speedtest run HOST --latency --html report.html
 	speedtest run HOST --tls --pin SHA256    # as "serve --tls" printed it
 	speedtest run HOST -J --min-rate 500M >result.json`
@@ -58,9 +59,9 @@ type setUp func(context.Context, speedtest.Config) (transport.Dialer, error)
 func (f *clientFlags) test(ctx context.Context, con *console, unix bool, dial setUp) error {
 	ctx = untilHangup(ctx)
 	cfg, err := f.config()
-	cfg.Latency = cfg.Latency || f.MaxP99 != 0
+	cfg.Latency = cfg.Latency || f.MaxP99 != 0 && cfg.Workload == speedtest.Bulk
 	plan := speedtest.Settings{
-		Mode: cfg.Mode, OverStream: f.UDP && (f.TLS || unix),
+		Workload: cfg.Workload, PayloadSize: cfg.PayloadSize, Mode: cfg.Mode, OverStream: f.UDP && (f.TLS || unix),
 		Direction: cfg.Direction, Duration: cfg.Duration, Bytes: cfg.Bytes, Warmup: cfg.Warmup,
 	}
 	if err == nil {
@@ -73,7 +74,7 @@ func (f *clientFlags) test(ctx context.Context, con *console, unix bool, dial se
 		printer.Start()
 	}
 	if !isZero(f.Interval) {
-		cfg.OnInterval = printer.Interval
+		cfg.OnInterval, cfg.OnExchanges = printer.Interval, report.OnExchanges(printer)
 	}
 	if f.Debug {
 		cfg.Logger = con.logger(slog.LevelDebug)

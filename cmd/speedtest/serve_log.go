@@ -48,13 +48,13 @@ func (l *serverLog) test(res *speedtest.Result, keep bool) {
 	if !keep && !l.tests() {
 		return
 	}
-	message, attrs := "test served", []any{"client", res.Peer}
+	message, attrs, loaded := "test served", []any{"client", res.Peer}, res.Upload != nil || res.Download != nil || res.Exchanges != nil
 	if !res.Success {
 		message = "test failed"
-	} else if res.Upload == nil && res.Download == nil {
+	} else if !loaded {
 		message = "ping served"
 	}
-	if res.Upload != nil || res.Download != nil {
+	if loaded {
 		attrs = append(attrs, "mode", res.Settings.Mode, "streams", res.Settings.Streams)
 	}
 	if figures := report.Line(res); figures != "" {

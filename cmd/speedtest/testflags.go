@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/speedtest/speedtest"
@@ -16,9 +17,14 @@ type testFlags struct {
 	Bytes    *byteSize       `short:"n" placeholder:"SIZE" field:"Bytes" help:"Send this much in each direction, over all streams."`
 	Parallel *int            `short:"P" aliases:"streams" placeholder:"N" field:"Streams" help:"Number of streams (default 1)."`
 	Bitrate  *speedtest.Rate `short:"b" aliases:"rate" placeholder:"RATE" field:"Rate" help:"Bits per second for each stream; 0 is unlimited (default 0, or 10M with -u)."`
-	Length   *byteSize       `short:"l" placeholder:"SIZE" field:"PayloadSize" help:"Payload of each frame (default 128K, or 1152 with -u)."`
+	Length   *byteSize       `short:"l" placeholder:"SIZE" field:"PayloadSize" help:"Payload of each frame or request (default 128K, 1152 with -u, 64 for exchanges)."`
 	Omit     time.Duration   `short:"O" aliases:"warmup" placeholder:"TIME" field:"Warmup" help:"Warm up for this long before measuring."`
 	Interval *time.Duration  `short:"i" placeholder:"TIME" field:"Interval" help:"Time between reports (default 1); 0 prints none."`
+
+	RR        bool      `name:"rr" xor:"workload" help:"Count exchanges: requests and replies on open lines."`
+	CRR       bool      `name:"crr" xor:"workload" help:"Count exchanges, each on a new connection."`
+	Reply     *byteSize `placeholder:"SIZE" field:"ReplySize" help:"Size of each reply (default that of -l)."`
+	PerSecond *float64  `placeholder:"N" field:"PerSecond" help:"Requests a second for each stream, on schedule (default one after another)."`
 
 	Latency        bool `field:"Latency" help:"Measure latency, idle and under load."`
 	Verify         bool `field:"Verify" help:"Check every byte that arrives."`
@@ -47,13 +53,22 @@ func (f testFlags) config() (cfg speedtest.Config, err error) {
 		return cfg, usagef("--parallel: 0 is not between 1 and %d", speedtest.MaxStreams)
 	case isZero(f.Length):
 		return cfg, usagef("--length: a payload has at least 1 byte")
+	case isZero(f.Reply):
+		return cfg, usagef("--reply: a reply has at least 1 byte")
+	case f.workload() == speedtest.Bulk && (f.Reply != nil || f.PerSecond != nil):
+		return cfg, usagef("--reply and --per-second are for exchanges: add --rr or --crr")
+	case f.workload() != speedtest.Bulk && (f.Reverse || f.Bidir):
+		return cfg, usagef("exchanges go both ways, so -R and --bidir do not apply: -l and --reply set the sizes")
+	case f.workload() != speedtest.Bulk && f.Bitrate != nil:
+		return cfg, usagef("--bitrate: exchanges are paced by --per-second")
 	case isZero(f.Bytes):
 		return cfg, usagef("--bytes: a test sends at least 1 byte")
 	case isZero(f.Time) && f.Bytes == nil:
 		return cfg, usagef("--time: a test needs an end; give a long time, such as 1h, and stop it with Ctrl-C")
 	}
 	cfg = speedtest.Config{
-		Mode: speedtest.TCP, Direction: speedtest.Upload, Streams: orZero(f.Parallel),
+		Workload: f.workload(), ReplySize: orZero(f.Reply).int(), PerSecond: orZero(f.PerSecond),
+		Mode: speedtest.TCP, Streams: orZero(f.Parallel),
 		Duration: orZero(f.Time), Bytes: int64(orZero(f.Bytes)), Warmup: f.Omit, Interval: orZero(f.Interval),
 		Rate: orZero(f.Bitrate), PayloadSize: orZero(f.Length).int(),
 		Latency: f.Latency, Verify: f.Verify, Incompressible: f.Incompressible, Zeros: f.Zeros,
@@ -64,11 +79,15 @@ func (f testFlags) config() (cfg speedtest.Config, err error) {
 	if f.UDP {
 		cfg.Mode = speedtest.UDP
 	}
-	if f.Reverse {
+	switch {
+	case f.Reverse:
 		cfg.Direction = speedtest.Download
-	}
-	if f.Bidir {
+	case f.Bidir:
 		cfg.Direction = speedtest.Bidirectional
+	case cfg.Workload == speedtest.Bulk:
+		cfg.Direction = speedtest.Upload
+	default:
+		cfg.PayloadSize = cmp.Or(cfg.PayloadSize, speedtest.DefaultRequestSize) // the progress bar needs to know
 	}
 	if f.Time == nil && f.Bytes == nil {
 		cfg.Duration = speedtest.DefaultDuration // the progress bar needs to know
@@ -84,6 +103,16 @@ func (f testFlags) config() (cfg speedtest.Config, err error) {
 		cfg.Key, err = f.key()
 	}
 	return cfg, err
+}
+
+func (f testFlags) workload() speedtest.Workload {
+	switch {
+	case f.RR:
+		return speedtest.RequestResponse
+	case f.CRR:
+		return speedtest.Connections
+	}
+	return speedtest.Bulk
 }
 
 // isZero reports whether a flag was given as zero.

@@ -74,7 +74,7 @@ func askedBuffer(spec *measure.Spec) int64 { return 2 * int64(min(spec.SocketBuf
 
 // CostOf returns what a line takes to begin with. [Slot.Grow] adds to it.
 func CostOf(spec *measure.Spec, kind Kind) Cost {
-	c := Cost{Memory: lineMemory + int64(kind.ReadBuffer) + flow.Memory(spec), Reports: 1}
+	c := Cost{Memory: lineMemory + int64(kind.ReadBuffer) + flow.Memory(spec.Load()), Reports: 1}
 	if kind.Layered {
 		c.Memory += layerMemory
 	}

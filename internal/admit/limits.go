@@ -74,6 +74,8 @@ func (l *Limits) addressIsFull() error {
 // refuse returns why a request could never run here, however idle the server. Each stream has
 // the given cost. That of probes is zero unless its test has a line for them too.
 func (l *Limits) refuse(spec *measure.Spec, cost, probes Cost) error {
+	controlled := spec.Exchanges()
+	spec = spec.Load()
 	over, rate := measure.Refused.Errorf, stats.Rate(spec.Rate)*stats.Rate(spec.Streams)
 	most, frames := l.Budget.oneClients(), float64(rate)/8/float64(spec.PayloadSize)
 	lines, what := int64(spec.Streams), fmt.Sprint(spec.Streams, " streams")
@@ -84,6 +86,8 @@ func (l *Limits) refuse(spec *measure.Spec, cost, probes Cost) error {
 	}
 	if probes != (Cost{}) {
 		lines, what = lines+1, what+" and a line for probes"
+	} else if controlled {
+		lines, what = lines+1, what+" and a line to control them"
 	}
 	total := probes.plus(spec.Streams, cost)
 	buffers := max(total.Buffers, askedBuffer(spec)) // a shared socket costs no line anything, and still has a limit

@@ -327,6 +327,13 @@ func (s *Slot) room() error {
 	return cmp.Or(s.turn(), s.afford(s.cost))
 }
 
+// Client returns whom the line counts against.
+func (s *Slot) Client() Client {
+	s.table.mu.Lock()
+	defer s.table.mu.Unlock()
+	return s.client
+}
+
 // Move counts the line against the address that its client has moved to. An error says
 // that the address has no room for it.
 func (s *Slot) Move(to Client) (err error) {

@@ -160,6 +160,8 @@ type Actions struct {
 	Replied bool
 	// PeerEnded is the peer's final count, for the receiver.
 	PeerEnded *measure.Sending
+	// EndSending is set if this end only answers, and the peer has asked its last.
+	EndSending bool
 	// Marks are the peer's, of what this end sends, and Hop is of what it receives.
 	Marks []measure.Mark
 	Hop   measure.HopSample

@@ -96,7 +96,7 @@ func PastDeadline(position string) error {
 // drainAllowance is how far past the server's limit a test may run. One that
 // declared a duration within the limit needs time to drain.
 func (w *Watchdog) drainAllowance() time.Duration {
-	if w.spec.Duration == 0 && w.spec.Workload == measure.Bulk {
+	if w.spec.Duration == 0 && w.spec.Workload != measure.Probes {
 		return 0
 	}
 	return min(max(w.terms.Caps.Duration, 2*time.Second), Slack)

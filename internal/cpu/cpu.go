@@ -21,12 +21,18 @@ func Start() Meter {
 	return Meter{time.Now(), used}
 }
 
+// Used returns the processor time since the start, and whether that is known.
+func (m Meter) Used() (time.Duration, bool) {
+	used, ok := processTime()
+	return used - m.used, ok && !m.started.IsZero()
+}
+
 // Cores returns how many cores were busy on average, or nil if that is unknown.
 func (m Meter) Cores() *float64 {
-	used, ok := processTime()
+	used, ok := m.Used()
 	elapsed := time.Since(m.started)
-	if !ok || m.started.IsZero() || elapsed < minSpan {
+	if !ok || elapsed < minSpan {
 		return nil
 	}
-	return new(math.Round(1000*float64(used-m.used)/float64(elapsed)) / 1000)
+	return new(math.Round(1000*float64(used)/float64(elapsed)) / 1000)
 }

@@ -37,6 +37,8 @@ type Env struct {
 	// OnSilence is told when the peer of a datagram line has been silent for seconds,
 	// and when it is heard again. An error fails the line.
 	OnSilence func(silent bool) error
+	// Amend adds to this end's report what happened on other lines. It alone is called under the lock.
+	Amend func(*measure.Report)
 	// OnEcho gets the reply to each probe.
 	OnEcho func(round int, reply meter.ProbeReply)
 }
@@ -163,7 +165,7 @@ func (e *Endpoint) Accept(env Env) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.env, e.flows, e.witness = env, flows, witness
-	e.in = input{gone: e.in.gone, police: newPolice(flows.spec, e.state.agreement.Framing.HeaderSize(), env.Caps, now), baseDrops: e.line.Drops()}
+	e.in = input{gone: e.in.gone, police: measure.NewPolice(flows.spec, e.state.agreement.Framing.HeaderSize(), env.Caps, now), baseDrops: e.line.Drops()}
 	e.in.chatter = newChatter(env.Reports, now)
 	e.traffic.HeardAt, e.traffic.DataAt = now, now
 	e.handle(control.Event{Kind: control.Accept, Terms: &control.Terms{Clock: env.Group.Clock, Deadline: env.Deadline, Caps: env.Caps}})
@@ -241,6 +243,9 @@ func (e *Endpoint) handle(event control.Event) control.Actions {
 	}
 	if actions.Replied && s.firstReply.IsZero() {
 		s.firstReply = event.Arrived
+	}
+	if actions.EndSending {
+		e.EndSending()
 	}
 	if actions.PeerEnded != nil && e.flows.receiver != nil {
 		e.flows.receiver.End(actions.PeerEnded)

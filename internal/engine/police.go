@@ -6,61 +6,8 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest/internal/control"
-	"github.com/speedtest/speedtest/internal/flow"
 	"github.com/speedtest/speedtest/internal/measure"
 )
-
-const (
-	// A policed line may run this much over its rate, and save up this much time:
-	// a path that stalls delivers in a burst afterwards.
-	rateTolerance = 1.05
-	maxSaved      = 10 * time.Second
-	// controlAllowance is bytes per second for control frames, beside the rate.
-	controlAllowance = 32 << 10
-)
-
-var errRateLimit = measure.Refused.Errorf("the client sent faster than the server's limit on rate")
-
-// police holds a line's input to a server's limits. The zero value allows anything.
-type police struct {
-	payload, maxPayload int64
-	// A token bucket on all bytes received. It may be in debt for no time at all,
-	// and is filled by arrival times, so rate.Limiter would not serve.
-	bytesPerSecond, tokens, depth float64
-	filledAt                      time.Time
-}
-
-func newPolice(spec *measure.Spec, header int, caps measure.Caps, now time.Time) police {
-	p := police{filledAt: now}
-	if caps.Bytes > 0 {
-		if p.maxPayload = max(spec.Share(caps.Bytes), 1); spec.Lossy {
-			p.maxPayload += p.maxPayload / 100 // the path's own duplicates
-		}
-	}
-	if caps.Rate > 0 {
-		size := float64(header + spec.PayloadSize)
-		p.bytesPerSecond = caps.Rate/8/float64(spec.Streams)*size/float64(spec.PayloadSize)*rateTolerance + controlAllowance
-		p.tokens, p.depth = p.bytesPerSecond/4+2*size, p.bytesPerSecond*maxSaved.Seconds()+2*size
-	}
-	return p
-}
-
-// allow takes input of so many bytes, of which some are payload.
-func (p *police) allow(bytes int, payload int64, at time.Time) error {
-	if p.payload += payload; p.maxPayload > 0 && p.payload > p.maxPayload {
-		return flow.ErrByteLimit
-	}
-	if p.bytesPerSecond == 0 {
-		return nil
-	}
-	if elapsed := at.Sub(p.filledAt); elapsed > 0 {
-		p.tokens, p.filledAt = min(p.tokens+elapsed.Seconds()*p.bytesPerSecond, p.depth), at
-	}
-	if p.tokens -= float64(bytes); p.tokens < 0 {
-		return errRateLimit
-	}
-	return nil
-}
 
 const (
 	// freeFrames a second cover a line's milestones, and its answers to the server's.

@@ -8,6 +8,7 @@ import (
 	"github.com/speedtest/speedtest/internal/control"
 	"github.com/speedtest/speedtest/internal/finetime"
 	"github.com/speedtest/speedtest/internal/flow"
+	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/internal/meter"
 )
 
@@ -25,7 +26,7 @@ type input struct {
 
 	strays    int64
 	baseDrops *int64
-	police    police
+	police    measure.Police
 	chatter   chatter
 	gone      bool // reading has failed
 }
@@ -157,7 +158,7 @@ func (e *Endpoint) endInput(size int) {
 			in.load, t.HasData, t.DataAt = payload, true, in.at
 		}
 	}
-	if err := in.police.allow(size-in.strayBytes, in.load, in.at); err != nil {
+	if err := in.police.Allow(size-in.strayBytes, in.load, in.at); err != nil {
 		e.handle(control.Event{Kind: control.Fail, Err: err})
 	}
 	echoes := in.echoes

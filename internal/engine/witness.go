@@ -43,7 +43,7 @@ func (e *Endpoint) tendWitness(alarm *control.Alarm, late time.Duration, over bo
 			alarm.Due(clock.Time(origin + w.nextSample))
 		}
 	}
-	if w.settled || spec.Workload != measure.Bulk {
+	if w.settled || spec.Workload == measure.Probes {
 		return
 	}
 	e.mu.Lock()
@@ -71,7 +71,7 @@ func (e *Endpoint) tendWitness(alarm *control.Alarm, late time.Duration, over bo
 
 // otherTraffic is what other tests have moved beside this line's data. It needs the lock.
 func (e *Endpoint) otherTraffic() int64 {
-	if w := &e.witness; w.settled || e.flows.spec.Workload != measure.Bulk {
+	if w := &e.witness; w.settled || e.flows.spec.Workload == measure.Probes {
 		return w.OtherTraffic
 	}
 	return max(e.flows.lease.MovedByOthers()-e.witness.othersBefore, 0)
@@ -141,7 +141,7 @@ func (e *Endpoint) report(final bool) measure.Report {
 	}
 	r := measure.Report{Path: e.witness.hop, Evidence: e.witness.Evidence, Fallback: cmp.Or(e.line.Fallback(), f.lease.Fallback())}
 	r.Trouble, r.Moves, r.BuffersHeld = e.line.Trouble(), e.line.Moves(), e.line.BuffersHeld()
-	if f.spec.Workload == measure.Probes && e.role == measure.Server {
+	if f.spec.Workload != measure.Bulk && e.role == measure.Server {
 		r.ProbeDrops = *cmp.Or(e.localDrops(), new(int64))
 	}
 	if r.OtherTraffic = e.otherTraffic(); f.sender != nil {
@@ -152,6 +152,9 @@ func (e *Endpoint) report(final bool) measure.Report {
 	if f.receiver != nil {
 		r.Receiving, r.SawEnd = f.receiver.Account(final), f.receiver.Progress().SawEnd
 		r.Receiving.Stray, r.Receiving.LocalDrops = e.in.strays, e.localDrops()
+	}
+	if e.env.Amend != nil {
+		e.env.Amend(&r)
 	}
 	return r
 }

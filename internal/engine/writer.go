@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest/internal/control"
-	"github.com/speedtest/speedtest/internal/flow"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/pacing"
@@ -114,7 +113,7 @@ func (w *writer) writeData(now time.Duration) (after, next time.Duration, err er
 		signal(w.attention)
 	}
 	after, next, done, err := w.flows.sender.Step(now)
-	if err != nil && (errors.As(err, new(*line.SizeError)) || errors.Is(err, flow.ErrByteLimit)) {
+	if err != nil && (errors.As(err, new(*line.SizeError)) || errors.Is(err, measure.ErrByteLimit)) {
 		w.Fail(err) // the line can still carry the reason to the peer
 		return after, next, nil
 	}

@@ -40,6 +40,9 @@ func optionFields(c *codec, o *measure.Options) {
 	}
 	raw(c, 16, &moveKey)
 	o.MoveKey = string(moveKey)
+	number(c, 17, &o.ReplySize)
+	number(c, 18, &o.PerKilosecond)
+	required(c, &o.Workload, measure.RequestResponse, measure.Connections)
 }
 
 // An Answer is the body of an ANSWER: a signature, the cookie, the HELLO's body

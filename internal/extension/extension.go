@@ -56,6 +56,9 @@ const Salted frame.Flags = 1 << 14
 // those of the test's first stream, whatever address they come from.
 const OfProbes frame.Flags = 1 << 13
 
+// OfExchanges is a flag of DATA that is a request or a reply.
+const OfExchanges frame.Flags = 1 << 12
+
 // doubled spreads a frame's shift over Aux1, where it is combined with the [DataCheck].
 // It travels twice, so that a flipped bit still shows.
 func doubled(shift uint32) uint64 { return uint64(shift)<<32 | uint64(shift) }

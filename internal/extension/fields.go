@@ -16,12 +16,16 @@ const (
 	firstRequiredTag = 128
 )
 
+// NotUnderstood is in the error for such a tag, in every version.
+const NotUnderstood = "must be understood, and needs a later version"
+
 // A codec reads or writes a list of fields, each a tag byte, a varint length
 // and a value. A message describes its fields once, for both directions.
 type codec struct {
 	decoding bool
 	out      []byte
 	in       [maxTag + 1][]byte
+	required []byte // the value of firstRequiredTag, until it is taken
 	bad      bool
 }
 
@@ -38,18 +42,27 @@ func decode[T any](b []byte, v *T, fields func(*codec, *T)) error {
 		if n <= 0 || length > uint64(len(b)-1-n) {
 			return fmt.Errorf("%w: field %d overruns the body", frame.ErrMalformed, b[0])
 		}
-		if b[0] >= firstRequiredTag {
-			return fmt.Errorf("%w: field %d must be understood, and needs a later version", frame.ErrMalformed, b[0])
-		}
-		if b[0] <= maxTag {
-			c.in[b[0]] = b[1+n:][:length]
+		switch tag, value := b[0], b[1+n:][:length]; {
+		case tag > firstRequiredTag:
+			return notUnderstood(tag)
+		case tag == firstRequiredTag:
+			c.required = value
+		case tag <= maxTag:
+			c.in[tag] = value
 		}
 		b = b[1+n+int(length):]
 	}
-	if fields(&c, v); c.bad {
+	if fields(&c, v); c.required != nil {
+		return notUnderstood(firstRequiredTag)
+	}
+	if c.bad {
 		return fmt.Errorf("%w: a field's value is out of range", frame.ErrMalformed)
 	}
 	return nil
+}
+
+func notUnderstood(tag byte) error {
+	return fmt.Errorf("%w: field %d %s", frame.ErrMalformed, tag, NotUnderstood)
 }
 
 func (c *codec) put(tag byte, value []byte) {
@@ -79,6 +92,17 @@ func signed[T integer](c *codec, tag byte, v *T) {
 func number[T integer](c *codec, tag byte, v *T) {
 	signed(c, tag, v)
 	c.bad = c.bad || *v < 0
+}
+
+// required is a byte from low to high, that an older peer must refuse and not skip. It is
+// left out if it is below that range.
+func required[T ~uint8](c *codec, v *T, low, high T) {
+	switch {
+	case !c.decoding && *v >= low:
+		c.put(firstRequiredTag, []byte{byte(*v)})
+	case len(c.required) == 1 && T(c.required[0]) >= low && T(c.required[0]) <= high:
+		*v, c.required = T(c.required[0]), nil
+	}
 }
 
 // optional is like number, and is left out only when unknown.

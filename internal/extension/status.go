@@ -107,6 +107,7 @@ func statusFields(c *codec, s *Status) {
 	number(c, 21, &s.ProbeDrops)
 	number(c, 22, &s.Limit)
 	flag(c, 23, &s.BuffersHeld)
+	group(c, 24, &s.Damage, damageFields)
 }
 
 func sendingFields(c *codec, s *measure.Sending) {
@@ -148,6 +149,7 @@ func damageFields(c *codec, d *measure.Damage) {
 	signed(c, 2, &d.Offset)
 	flag(c, 3, &d.Warmup)
 	raw(c, 4, &d.Found)
+	number(c, 5, &d.Stream)
 }
 
 func distributionFields(c *codec, d *stats.Distribution) {

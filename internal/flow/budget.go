@@ -91,9 +91,9 @@ func NewLease(group *Group, shared *Shared, streams int) *Lease {
 	return &Lease{group: group, shared: shared, streams: max(streams, 1)}
 }
 
-// count notes payload that the line has moved. The order here and in MovedByOthers keeps
+// Count notes payload that the line has moved. The order here and in MovedByOthers keeps
 // a test's own from ever showing as another's.
-func (l *Lease) count(payload int64) {
+func (l *Lease) Count(payload int64) {
 	l.group.moved.Add(payload)
 	l.shared.moved.Add(payload)
 }

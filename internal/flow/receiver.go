@@ -104,7 +104,7 @@ func (r *Receiver) EndInput() (payload int64, first bool) {
 	if payload = r.heard - r.heardBefore; payload == 0 {
 		return 0, false
 	}
-	r.lease.count(payload)
+	r.lease.Count(payload)
 	if r.counts.Bytes != r.arrivals.bytes {
 		r.group.stalls.arrive(r.now)
 	}

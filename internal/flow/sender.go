@@ -11,9 +11,6 @@ import (
 	"github.com/speedtest/speedtest/pacing"
 )
 
-// ErrByteLimit ends a flow that has reached a server's limit.
-var ErrByteLimit = measure.Refused.Errorf("the test reached the server's limit on bytes")
-
 // Config describes one flow.
 type Config struct {
 	Spec      *measure.Spec
@@ -56,7 +53,7 @@ type Sender struct {
 	origin  measure.Origin
 }
 
-// NewSender returns a Sender that fails with [ErrByteLimit] once the whole test would
+// NewSender returns a Sender that fails with [measure.ErrByteLimit] once the whole test would
 // pass maxBytes, unless that is 0.
 func NewSender(l *line.Line, c Config, maxBytes int64) *Sender {
 	s := &Sender{spec: c.Spec, group: c.Lease.group, lease: c.Lease, line: l, frame: Frame{Warmup: c.Spec.Warmup > 0}, allowed: math.MaxInt64}
@@ -137,7 +134,7 @@ func (s *Sender) Step(now time.Duration) (after, next time.Duration, done bool, 
 	}
 	if room := min(s.bytesLeft, s.allowed); room < int64(frames)*int64(size) {
 		if frames = int(room / int64(size)); frames == 0 {
-			return now, now, false, ErrByteLimit
+			return now, now, false, measure.ErrByteLimit
 		}
 	}
 	if s.pacer != nil && s.owed == 0 {
@@ -184,7 +181,7 @@ func (s *Sender) count(began, ended time.Duration, frames, bytes int64) {
 	if s.gauge != nil {
 		s.gauge.add(bytes, ended)
 	}
-	s.lease.count(bytes)
+	s.lease.Count(bytes)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.written += bytes

@@ -65,3 +65,14 @@ func (l *Line) Reset() {
 		_, _ = tcp.SetLinger(0), tcp.Close() // they fail only if it is closed already
 	}
 }
+
+// ResetOnClose has the line [Line.Reset] as it closes, if it holds more than its last words.
+func (l *Line) ResetOnClose() {
+	hangUp := l.hangUp
+	l.hangUp = func() {
+		if l.Queued() > lastWords {
+			l.Reset()
+		}
+		hangUp()
+	}
+}

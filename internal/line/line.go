@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -23,9 +24,9 @@ import (
 const (
 	// closeGrace is how long a closed line has to free its reader and writer.
 	closeGrace = 250 * time.Millisecond
-	// amplification is the most that an unproven address draws for each byte it
+	// Amplification is the most that an unproven address draws for each byte it
 	// sent, as in RFC 9000, section 8.
-	amplification = 3
+	Amplification = 3
 )
 
 // Options say how a line or a [Socket] is used.
@@ -57,6 +58,9 @@ type Line struct {
 	shared *sharedLine    // nil if it does not
 	send   func(b []byte, size int) error
 	hangUp func()
+	// What Peek has taken of a stream, or the Reader that holds what it has of datagrams.
+	peeked []byte
+	peeker *Reader
 
 	socket    syscall.Conn // the kernel socket underneath, or nil
 	deferred  bool         // it came from Unpaced, without its congestion control
@@ -128,7 +132,14 @@ func batchSender(conn transport.BatchLine) func([]byte, int) error {
 }
 
 // Read reads a stream line.
-func (l *Line) Read(b []byte) (int, error) { return l.conn.Read(b) }
+func (l *Line) Read(b []byte) (int, error) {
+	if len(l.peeked) == 0 {
+		return l.conn.Read(b)
+	}
+	n := copy(b, l.peeked)
+	l.peeked = l.peeked[n:]
+	return n, nil
+}
 
 // Write sends b, which on a datagram line holds datagrams of the given size. Those
 // that an unproven peer has not paid for are dropped, as the path might have done.
@@ -151,7 +162,7 @@ func (l *Line) Write(b []byte, size int) error {
 // earn credits bytes that came from the peer's address.
 func (l *Line) earn(bytes int) {
 	if l.unproven.Load() {
-		l.credit.Add(amplification * int64(bytes))
+		l.credit.Add(Amplification * int64(bytes))
 	}
 }
 
@@ -249,6 +260,18 @@ func (l *Line) Fallback() string {
 		return ""
 	}
 	return err.Error()
+}
+
+// SocketPeer returns the address that a kernel socket under a dialled line is connected to, if any.
+func (l *Line) SocketPeer() (peer netip.AddrPort) {
+	addr := l.Addr
+	if socket, ok := l.socket.(net.Conn); ok {
+		addr = socket.RemoteAddr()
+	}
+	if ip, ok := addr.(interface{ AddrPort() netip.AddrPort }); ok && l.socket != nil {
+		peer = ip.AddrPort()
+	}
+	return netip.AddrPortFrom(peer.Addr().Unmap(), peer.Port())
 }
 
 // Ports returns a TCP line's lower port × 65,536 + its higher one, or 0.

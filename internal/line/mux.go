@@ -49,7 +49,9 @@ type Mux struct {
 	// Route says which line a datagram is for, as far as it shows, and whether it may
 	// open one.
 	Route func(datagram []byte) (key Key, greets bool)
-	// Greet takes such a datagram if no line does. It must not block.
+	// Answer is offered every datagram first, and takes those that need no line. It must not block.
+	Answer func(key Key, datagram []byte, socket *Socket, from Path) (taken bool)
+	// Greet takes a datagram that may open a line, if no line does. It must not block.
 	Greet func(datagram, from []byte, arrived time.Time) Greeting
 	// Strays counts the datagrams that belong to no line.
 	Strays *atomic.Int64
@@ -139,6 +141,9 @@ func (m *Mux) dispatch(message Message, from Path) {
 		rest := message
 		datagram := Cut(&message)
 		key, greets := m.Route(datagram)
+		if m.Answer != nil && m.Answer(key, datagram, m.socket, from) {
+			continue
+		}
 		switch l, elsewhere := m.find(key, from.Peer, greets); {
 		case elsewhere:
 			rest.Data, rest.Segment = datagram, len(datagram)

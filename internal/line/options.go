@@ -42,7 +42,7 @@ func (l *Line) Configure(t Tuning) error {
 		sock.ResumeDefault(l.socket)
 	}
 	// Linux goes on pacing a socket that has once run BBR.
-	paced := sock.IsBBR(t.Congestion) || sock.IsBBR(sock.Congestion(l.socket))
+	paced := !t.NoFastPaths && (sock.IsBBR(t.Congestion) || sock.IsBBR(sock.Congestion(l.socket)))
 	for _, option := range []struct {
 		name   string
 		wanted bool

@@ -29,14 +29,19 @@ func Cut(m *Message) []byte {
 
 // A Reader reads the datagrams of a line or a [Socket], for one goroutine.
 type Reader struct {
-	read func() ([]Message, error)
-	line *Line    // nil for a Socket
-	from net.Addr // of the last datagram, if only package net can say
+	read   func() ([]Message, error)
+	unread []Message // left by Peek
+	line   *Line     // nil for a Socket
+	from   net.Addr  // of the last datagram, if only package net can say
 }
 
 // Read waits for messages, which are valid until the next Read. That of a [Socket]
 // outlasts errors about a route, and that of a line does after [Line.Endure].
 func (r *Reader) Read() ([]Message, error) {
+	if unread := r.unread; len(unread) > 0 {
+		r.unread = nil
+		return unread, nil
+	}
 	messages, err := r.read()
 	for failures := 0; err != nil && r.outlasts(err, failures); failures++ {
 		messages, err = r.read()
@@ -52,6 +57,9 @@ func (r *Reader) Read() ([]Message, error) {
 // NewReader returns a Reader of a datagram line. Given memory for it, and a line
 // that allows it, each read takes a batch.
 func (l *Line) NewReader(memory int) *Reader {
+	if memory == 0 && l.peeker != nil {
+		return l.peeker
+	}
 	if !l.Batches {
 		memory = 0
 	}

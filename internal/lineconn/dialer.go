@@ -18,7 +18,9 @@ type Preset struct {
 	// the size of each Buffer could not change the window's scale.
 	Congestion string
 	Buffer     int
-	// Addr, if set, is the one to dial of those that [Dialer.Resolve] gave.
+	// Brief is set if the line will carry one exchange, and so needs no keepalives.
+	Brief bool
+	// Addr, if set, is the one to dial of the name's addresses.
 	Addr netip.AddrPort
 }
 

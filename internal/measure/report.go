@@ -20,10 +20,13 @@ type Report struct {
 	// Moves counts the times that a server has followed its client to another address.
 	Moves int64
 	// Probes counts the distinct probes that a server got in each round, and ProbeDrops
-	// those that it had no room for. Limit is how long it lets a line of probes run.
+	// those, or the requests, that it had no room for. Limit is how long it lets a line
+	// of probes run.
 	Probes     [Rounds]int64
 	ProbeDrops int64
 	Limit      time.Duration
+	// Damage is the first that a server found in the requests of exchanges.
+	Damage *Damage
 	Completion
 }
 
@@ -99,6 +102,8 @@ type Progress struct {
 
 // Damage locates a wrong byte.
 type Damage struct {
+	// Stream is set only for exchanges, whose streams share one report.
+	Stream   int
 	Sequence int64
 	// Offset counts from the start of the body; a header lies before 0.
 	Offset int

@@ -41,7 +41,14 @@ const (
 	Bulk Workload = iota
 	// Probes are small requests on a schedule, which the server echoes.
 	Probes
+	// RequestResponse and Connections are exchanges: requests that each draw a reply, on
+	// lines that stay open or on a new one each. The line that asks for them only controls them.
+	RequestResponse
+	Connections
 )
+
+// MaxPerSecond bounds the pace of a stream's exchanges.
+const MaxPerSecond = 10_000_000
 
 // A Spec is what was asked of one line of a test.
 type Spec struct {
@@ -87,6 +94,9 @@ type Options struct {
 	ShortFrames bool
 	// MoveKey is the public key with which the client proves a new address, or empty.
 	MoveKey string
+	// ReplySize is that of an exchange. PerKilosecond paces a stream's requests, or is 0.
+	ReplySize     int
+	PerKilosecond int64
 }
 
 // Caps are a server's limits on the real traffic of one direction of a test. Zero
@@ -103,6 +113,24 @@ func (s *Spec) Carries(d Direction) bool { return s.Workload == Bulk && s.Direct
 
 // Loads reports whether the line's test puts a load on the path.
 func (s *Spec) Loads() bool { return s.Workload != Probes || s.LoadFollows }
+
+// Exchanges reports whether the line's test is of requests and replies.
+func (s *Spec) Exchanges() bool { return s.Workload >= RequestResponse }
+
+// Load returns what a server's limits go by. For exchanges, that is a bulk test with as
+// many frames, each the larger of a request and a reply.
+func (s *Spec) Load() *Spec {
+	if !s.Exchanges() {
+		return s
+	}
+	load := *s
+	load.Workload, load.PayloadSize = Bulk, max(s.PayloadSize, s.ReplySize)
+	load.Rate = uint64(math.Ceil(float64(s.PerKilosecond) * float64(load.PayloadSize) * 8 / 1000))
+	if size := int64(load.PayloadSize); s.Bytes > 0 {
+		load.Bytes = min((s.Bytes-1)/int64(s.PayloadSize)+1, math.MaxInt64/size) * size
+	}
+	return &load
+}
 
 // MaxEchoBytes bounds the echoes that wait for a server's writer: about 500 of the smallest.
 func (s *Spec) MaxEchoBytes() int { return min(1024*s.PayloadSize, 128<<10) }

@@ -26,6 +26,13 @@ func IsTooLarge(err error) bool { return isOneOf(err, tooLarge) }
 // IsNoRoom reports whether err says that the kernel lacked memory or descriptors for the moment.
 func IsNoRoom(err error) bool { return isOneOf(err, noRoom) }
 
+// IsOutOfPorts reports whether a dial that has worked before failed for lack of a local port,
+// or of a descriptor. Linux's UDP says to try again.
+func IsOutOfPorts(err error) bool {
+	op, _ := errors.AsType[*net.OpError](err)
+	return op != nil && op.Op == "dial" && isOneOf(err, outOfPorts)
+}
+
 // The errors by package syscall's names. On Windows only a line in the same process,
 // such as netsim's, gives these.
 var (
@@ -40,6 +47,8 @@ var (
 	refused  = append([]syscall.Errno{syscall.ECONNREFUSED}, platformRefused...)
 	tooLarge = append([]syscall.Errno{syscall.EMSGSIZE}, platformTooLarge...)
 	noRoom   = append([]syscall.Errno{syscall.ENOBUFS, syscall.ENOMEM, syscall.ENFILE}, platformNoRoom...)
+
+	outOfPorts = append([]syscall.Errno{syscall.EADDRNOTAVAIL, syscall.EADDRINUSE, syscall.EAGAIN, syscall.EMFILE, syscall.ENFILE}, platformOutOfPorts...)
 )
 
 func isOneOf(err error, numbers []syscall.Errno) bool {

@@ -20,4 +20,5 @@ var (
 	platformRefusedUDP = []syscall.Errno{windows.WSAECONNRESET}
 	platformTooLarge   = []syscall.Errno{windows.WSAEMSGSIZE, windows.ERROR_MORE_DATA}
 	platformNoRoom     = []syscall.Errno{windows.WSAENOBUFS, windows.WSAEMFILE}
+	platformOutOfPorts = []syscall.Errno{windows.WSAEADDRINUSE, windows.WSAENOBUFS, windows.WSAEMFILE}
 )

@@ -119,6 +119,7 @@ func (x *extended) receiveStatus(m *Machine, h *frame.Header, status *extension.
 			return err
 		}
 		x.reach(m, extension.SawEnd)
+		m.actions.EndSending = m.spec.Exchanges() && m.role == measure.Server
 	}
 	if x.adopt(m, h, status); x.peerHas(extension.Reported) {
 		x.reach(m, extension.SawReport)
@@ -220,7 +221,7 @@ func (x *extended) advance(m *Machine) {
 	}
 	if m.phase >= control.Running {
 		x.reach(m, extension.Started)
-		if m.traffic.SentAll && (m.sends() || m.spec.Workload == measure.Probes && m.role == measure.Client) {
+		if m.traffic.SentAll && (m.sends() || m.spec.Workload != measure.Bulk && m.role == measure.Client) {
 			x.reach(m, extension.Ended)
 		}
 	}
@@ -257,7 +258,7 @@ func (x *extended) readyToReport(m *Machine) bool {
 	switch {
 	case m.role == measure.Client:
 		return m.receives()
-	case m.spec.Workload == measure.Probes:
+	case m.spec.Workload != measure.Bulk:
 		return x.has(extension.SawEnd)
 	}
 	return len(x.marks) == 0 && (!m.sends() || x.has(extension.SawReport))

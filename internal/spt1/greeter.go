@@ -3,6 +3,7 @@ package spt1
 import (
 	"crypto/ed25519"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/speedtest/speedtest/frame"
@@ -123,6 +124,9 @@ func (g *greeter) extendedReply(m *Machine, h *frame.Header, whole []byte) (vali
 		status, err := extension.DecodeStatus(body)
 		if err != nil {
 			return false
+		}
+		if m.spec.Exchanges() && strings.Contains(status.Reason, extension.NotUnderstood) {
+			status.Code, status.Reason = measure.Refused, "the server is of a version that has no exchanges; upgrade it"
 		}
 		m.peerFailed(status.Code, status.Reason)
 	default:

@@ -91,7 +91,11 @@ func parseRequest(h *frame.Header, helloBody []byte, options *measure.Options, a
 		r.refusal = invalid("HELLO on stream %d is for stream %d of %d", h.Stream, hello.Stream, hello.Streams)
 	case s.PayloadSize < 1 || s.PayloadSize > maxPayload:
 		r.refusal = invalid("payload size %d is not between 1 and %d", hello.PayloadSize, maxPayload)
-	case s.Duration == 0 && s.Bytes == 0 && s.Workload == measure.Bulk:
+	case s.Exchanges() && (s.ReplySize < 1 || s.ReplySize > maxPayload || s.PerKilosecond > 1000*measure.MaxPerSecond):
+		r.refusal = invalid("a reply of %d bytes, or %d exchanges in 1,000 s, is out of range", s.ReplySize, s.PerKilosecond)
+	case s.Exchanges() && (s.Directions != measure.Upload|measure.Download || s.Stream != 0 || s.TestID == 0):
+		r.refusal = invalid("exchanges are controlled by stream 0, with both directions and a test id")
+	case s.Duration == 0 && s.Bytes == 0 && s.Workload != measure.Probes:
 		r.refusal = invalid("the test has neither a duration nor a byte limit")
 	case s.Interval < time.Millisecond || max(s.Duration, s.Warmup, s.Interval) > maxHelloTime:
 		r.refusal = invalid("duration %v, warm-up %v or interval %v is out of range", s.Duration, s.Warmup, s.Interval)
@@ -115,8 +119,8 @@ func (m *Machine) agreeTo(r *request) {
 	case r.refusal != nil || m.maxDatagram == 0:
 	case !r.spec.Lossy:
 		r.refusal = measure.Refused.Errorf("TCP mode cannot run over a datagram line: if the client's line carries datagrams too, declare that with transport.Datagrams")
-	case frame.HeaderSize+r.spec.PayloadSize > m.maxDatagram:
-		r.refusal = measure.Refused.Errorf("a payload of %d bytes and its header exceed the server's datagram limit of %d", r.spec.PayloadSize, m.maxDatagram)
+	case frame.HeaderSize+r.spec.Load().PayloadSize > m.maxDatagram:
+		r.refusal = measure.Refused.Errorf("a payload of %d bytes and its header exceed the server's datagram limit of %d", r.spec.Load().PayloadSize, m.maxDatagram)
 	}
 	m.agreement.Spec, m.agreement.Refusal, m.wire = r.spec, r.refusal, r.wire
 	m.request.header, m.request.arrived = r.header, r.arrived

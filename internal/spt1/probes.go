@@ -98,9 +98,9 @@ func (r *probeRound) add(sequence uint64) (history uint64) {
 	return r.window>>age | 1
 }
 
-// awaitReport bounds a client's wait after its last probe, which keepalives would prolong for ever.
+// awaitReport bounds a client's wait after its last probe or request, which keepalives would prolong for ever.
 func (p *probeLine) awaitReport(m *Machine, ended bool) {
-	if !ended || m.spec.Workload != measure.Probes {
+	if !ended || m.spec.Workload == measure.Bulk {
 		return
 	}
 	if p.endedAt = cmp.Or(p.endedAt, m.Now); m.Due(p.endedAt.Add(maxReportWait)) {

@@ -37,7 +37,7 @@ type secret struct {
 }
 
 // Route returns the line that a datagram on a shared socket is for, and whether it may
-// open one. A plain frame has no test.
+// open one. A plain frame has no test. The control line of exchanges stands as a bulk line.
 func Route(datagram []byte) (test uint64, stream uint32, workload measure.Workload, greets bool) {
 	var h frame.Header
 	if _, err := h.DecodeDatagram(datagram); err != nil {
@@ -48,6 +48,8 @@ func Route(datagram []byte) (test uint64, stream uint32, workload measure.Worklo
 	}
 	if h.Type == frame.Probe || test != 0 && h.Flags&extension.OfProbes != 0 {
 		workload = measure.Probes
+	} else if test != 0 && h.Flags&extension.OfExchanges != 0 {
+		workload = measure.RequestResponse
 	}
 	return test, stream, workload, h.Type == frame.Hello || h.Type == frame.Answer
 }

@@ -1,0 +1,87 @@
+package exchange
+
+import (
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/speedtest/speedtest/internal/measure"
+)
+
+// A plan says which requests a client makes. Times count from the start of the warm-up.
+type plan struct {
+	spec *measure.Spec
+	// A paced test numbers its requests from 0 and deals them to the streams in turn. So
+	// many are of the warm-up, and so many follow, a step apart.
+	warm, measured int64
+	step           float64
+	// claimed counts the measured requests of an unpaced test that has a byte limit.
+	claimed atomic.Int64
+}
+
+func newPlan(spec *measure.Spec) *plan {
+	p := &plan{spec: spec, measured: math.MaxInt64 / 2}
+	if spec.Bytes > 0 {
+		p.measured = (spec.Bytes-1)/int64(spec.PayloadSize) + 1
+	}
+	if !p.paced() {
+		return p
+	}
+	perKilosecond := spec.PerKilosecond * int64(spec.Streams)
+	requests := measure.Spec{PayloadSize: 1000, Rate: 8 * uint64(perKilosecond)}
+	if p.warm, p.step = requests.FramesDue(spec.Warmup), 1e12/float64(perKilosecond); spec.Duration > 0 {
+		p.measured = min(p.measured, requests.FramesDue(spec.Duration))
+	}
+	return p
+}
+
+func (p *plan) paced() bool { return p.spec.PerKilosecond > 0 }
+
+// due returns the time of a paced request.
+func (p *plan) due(number int64) time.Duration {
+	var from time.Duration
+	if number >= p.warm {
+		from, number = p.spec.Warmup, number-p.warm
+	}
+	return from + time.Duration(min(float64(number)*p.step, math.MaxInt64/4))
+}
+
+// end returns when the last request is due, or that the time is not known.
+func (p *plan) end() time.Duration {
+	switch {
+	case p.paced():
+		return p.due(p.warm + p.measured - 1)
+	case p.spec.Duration > 0:
+		return p.spec.Warmup + p.spec.Duration
+	}
+	return measure.Never
+}
+
+// share returns how many of the first n paced requests are a stream's.
+func (p *plan) share(n int64, stream int) int64 {
+	return (n + int64(p.spec.Streams-1-stream)) / int64(p.spec.Streams)
+}
+
+// claim reports whether an unpaced request may begin now.
+func (p *plan) claim(now time.Duration) bool {
+	return now < p.spec.Warmup || now < p.end() && (p.spec.Bytes == 0 || p.claimed.Add(1) <= p.measured)
+}
+
+// A patience is how long to wait for a reply that may be lost. It is TCP's estimate
+// (RFC 6298), and doubles while none comes.
+type patience struct{ least, mean, deviation, wait time.Duration }
+
+// maxBackoff keeps a stream quick to resume after an outage.
+const maxBackoff = time.Second
+
+func newPatience(least, rtt time.Duration) patience {
+	return patience{least, rtt, rtt / 2, max(least, 3*rtt)}
+}
+
+func (p *patience) answered(rtt time.Duration) {
+	p.deviation += ((rtt - p.mean).Abs() - p.deviation) / 4
+	p.mean += (rtt - p.mean) / 8
+	p.wait = max(p.least, p.mean+max(4*p.deviation, p.mean/2))
+}
+
+func (p *patience) expired() { p.wait = max(p.wait, min(2*p.wait, maxBackoff)) }

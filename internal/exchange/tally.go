@@ -1,0 +1,172 @@
+package exchange
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/speedtest/speedtest/internal/measure"
+	"github.com/speedtest/speedtest/internal/meter"
+	"github.com/speedtest/speedtest/stats"
+)
+
+// A tally counts the measured exchanges of all a client's streams. Times count from the
+// start of the warm-up.
+type tally struct {
+	plan *plan
+
+	mu           sync.Mutex
+	total, open  part
+	intervals    []stats.ExchangeInterval // those before the open one
+	taken        int
+	firstBegan   time.Duration
+	lastAnswered time.Duration
+	stall        stats.Stall
+	firstFailure error
+	closed       bool
+}
+
+type part struct {
+	count, failed int64
+	rtt           meter.Histogram
+}
+
+func newTally(p *plan) *tally {
+	return &tally{plan: p, firstBegan: measure.Never, lastAnswered: p.spec.Warmup}
+}
+
+// answered counts an exchange, unless it is of the warm-up.
+func (t *tally) answered(began, now time.Duration) {
+	if began < t.plan.spec.Warmup {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.advance(now)
+	t.total.count++
+	t.open.count++
+	t.total.rtt.Add(now - began)
+	t.open.rtt.Add(now - began)
+	t.firstBegan = min(t.firstBegan, began)
+	t.noteStall(now)
+}
+
+func (t *tally) noteStall(until time.Duration) {
+	if until-t.lastAnswered > t.stall.Length {
+		t.stall = stats.Stall{Start: t.lastAnswered - t.plan.spec.Warmup, Length: until - t.lastAnswered}
+	}
+	t.lastAnswered = max(t.lastAnswered, until)
+}
+
+// failed counts n exchanges, and keeps the first cause that is known.
+func (t *tally) failed(n int64, now time.Duration, cause error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.advance(now)
+	t.total.failed += n
+	if t.open.failed += n; t.firstFailure == nil {
+		t.firstFailure = cause
+	}
+}
+
+// failRest counts as failed all that remain of a paced test.
+func (t *tally) failRest(now time.Duration, cause error) {
+	t.mu.Lock()
+	rest := t.plan.measured - t.total.count - t.total.failed
+	t.mu.Unlock()
+	t.failed(rest, now, cause)
+}
+
+// wasLate takes back the latest failure.
+func (t *tally) wasLate() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	failed := &t.open.failed
+	for i := len(t.intervals) - 1; *failed == 0; i-- {
+		failed = &t.intervals[i].Failed
+	}
+	*failed--
+	t.total.failed--
+}
+
+// advance ends the intervals that are over. The last one also has the replies that
+// follow the test's time.
+func (t *tally) advance(now time.Duration) (next time.Duration) {
+	spec := t.plan.spec
+	for !t.closed {
+		end := time.Duration(len(t.intervals)+1) * spec.Interval
+		if spec.Duration > 0 && end >= spec.Duration {
+			break
+		}
+		if now <= spec.Warmup+end {
+			return spec.Warmup + end + 1
+		}
+		t.endInterval(end)
+	}
+	return measure.Never
+}
+
+func (t *tally) endInterval(end time.Duration) {
+	start := time.Duration(len(t.intervals)) * t.plan.spec.Interval
+	t.intervals = append(t.intervals, stats.ExchangeInterval{
+		Start: start, End: end, Count: t.open.count, Failed: t.open.failed, PerSecond: perSecond(t.open.count, end-start), RTT: t.open.rtt.Summary(),
+	})
+	t.open = part{}
+}
+
+// take returns the intervals that have ended since the last call, and when the next will.
+func (t *tally) take(now time.Duration) (ended []stats.ExchangeInterval, next time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	next = t.advance(now)
+	ended, t.taken = slices.Clone(t.intervals[t.taken:]), len(t.intervals)
+	return ended, next
+}
+
+// progress returns how many have been answered, and the least round trip.
+func (t *tally) progress() (count int64, least time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.total.count, t.total.rtt.Min()
+}
+
+// close returns the totals of a test that ended now, and the first cause of a failure.
+func (t *tally) close(now time.Duration) (*stats.Exchanges, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	spec, rtt := t.plan.spec, t.total.rtt.Summary()
+	e := &stats.Exchanges{Count: t.total.count, Failed: t.total.failed, RTT: rtt}
+	from, to := spec.Warmup, min(now, t.plan.end())
+	if rtt != nil {
+		// A silence at the end counts, unless it is only the wait for the exchanges in hand.
+		if to-t.lastAnswered > rtt.Max+time.Duration(t.plan.step) {
+			t.noteStall(to)
+		}
+		switch to = t.lastAnswered; {
+		case t.plan.paced():
+			// The schedule's time, unless replies came later than the path's own delay explains.
+			to = max(to-rtt.Min, t.plan.due(t.plan.warm+e.Count+e.Failed))
+		case e.Failed == 0:
+			from = t.firstBegan
+		}
+		e.LongestStall = new(t.stall)
+	}
+	e.Elapsed = max(to-from, 0)
+	e.PerSecond = perSecond(e.Count, e.Elapsed)
+	start := time.Duration(len(t.intervals)) * spec.Interval
+	if t.open.count+t.open.failed > 0 || to > spec.Warmup+start {
+		if to <= spec.Warmup+start {
+			to = max(now, spec.Warmup+start+1)
+		}
+		t.endInterval(to - spec.Warmup)
+	}
+	t.closed, e.Intervals = true, slices.Clone(t.intervals)
+	return e, t.firstFailure
+}
+
+func perSecond(count int64, d time.Duration) float64 {
+	if d <= 0 {
+		return 0
+	}
+	return float64(count) / d.Seconds()
+}

@@ -1,0 +1,73 @@
+package line
+
+import (
+	"context"
+	"io"
+)
+
+// This file is for a caller that uses a line from its own goroutine.
+
+// peekSize is the most of a stream that Peek takes. A fast path does not see those bytes, so
+// the reader of a handshake must have room for them all.
+const peekSize = 512
+
+// Peek waits for the line's first datagram, or the first n bytes of a stream. They are
+// left to be read, by Read or by a Reader that takes no batches.
+func (l *Line) Peek(n int) (first []byte, err error) {
+	if l.MaxDatagram > 0 {
+		r := l.NewReader(0)
+		for len(r.unread) == 0 {
+			if r.unread, err = r.Read(); err != nil {
+				return nil, err
+			}
+		}
+		l.peeker = r
+		return Cut(new(r.unread[0])), nil
+	}
+	buf := make([]byte, peekSize)
+	if n, err = io.ReadAtLeast(l.conn, buf, n); err == io.ErrUnexpectedEOF { //nolint:errorlint // it is ReadAtLeast's own
+		err = io.EOF
+	}
+	l.peeked = buf[:n]
+	return l.peeked, err
+}
+
+// HangUp closes the line, and so ends a blocked Read or Write. It may be called again.
+func (l *Line) HangUp() {
+	if !l.closed.Swap(true) {
+		l.hangUp()
+	}
+}
+
+// CloseWrite tells the peer that no more will come, if the line can.
+func (l *Line) CloseWrite() {
+	if half, ok := l.conn.(interface{ CloseWrite() error }); ok {
+		_ = half.CloseWrite() // the peer closes in any case
+	}
+}
+
+// Await returns what f does, which may block on the line. If ctx ends first, it closes the
+// line and returns the cause, even if f stays blocked.
+func Await[T any](ctx context.Context, l *Line, f func() (T, error)) (result T, err error) {
+	if l.IsBare() { // so closing it is sure to free f
+		stop := context.AfterFunc(ctx, l.HangUp)
+		if result, err = f(); !stop() {
+			err = context.Cause(ctx)
+		}
+		return result, err
+	}
+	var value T
+	done := make(chan error, 1)
+	l.Go(func() {
+		var err error
+		value, err = f()
+		done <- err
+	})
+	select {
+	case err := <-done:
+		return value, err
+	case <-ctx.Done():
+		l.Close()
+		return result, context.Cause(ctx)
+	}
+}

@@ -1,0 +1,59 @@
+package measure
+
+import "time"
+
+const (
+	// A policed line may run this much over its rate, and save up this much time:
+	// a path that stalls delivers in a burst afterwards.
+	rateTolerance = 1.05
+	maxSaved      = 10 * time.Second
+	// controlAllowance is bytes per second for control frames, beside the rate.
+	controlAllowance = 32 << 10
+)
+
+// ErrByteLimit ends a test that has reached a server's limit.
+var ErrByteLimit = Refused.Errorf("the test reached the server's limit on bytes")
+
+var errRateLimit = Refused.Errorf("the client sent faster than the server's limit on rate")
+
+// A Police holds a line's input to a server's limits. The zero value allows anything.
+type Police struct {
+	payload, maxPayload int64
+	// A token bucket on all bytes received. It may be in debt for no time at all,
+	// and is filled by arrival times, so rate.Limiter would not serve.
+	bytesPerSecond, tokens, depth float64
+	filledAt                      time.Time
+}
+
+// NewPolice returns that of one stream of a test, whose frames have a header of some size.
+func NewPolice(spec *Spec, header int, caps Caps, now time.Time) Police {
+	p := Police{filledAt: now}
+	if caps.Bytes > 0 {
+		if p.maxPayload = max(spec.Share(caps.Bytes), 1); spec.Lossy {
+			p.maxPayload += p.maxPayload / 100 // the path's own duplicates
+		}
+	}
+	if caps.Rate > 0 {
+		size := float64(header + spec.PayloadSize)
+		p.bytesPerSecond = caps.Rate/8/float64(spec.Streams)*size/float64(spec.PayloadSize)*rateTolerance + controlAllowance
+		p.tokens, p.depth = p.bytesPerSecond/4+2*size, p.bytesPerSecond*maxSaved.Seconds()+2*size
+	}
+	return p
+}
+
+// Allow takes input of so many bytes, of which some are payload.
+func (p *Police) Allow(bytes int, payload int64, at time.Time) error {
+	if p.payload += payload; p.maxPayload > 0 && p.payload > p.maxPayload {
+		return ErrByteLimit
+	}
+	if p.bytesPerSecond == 0 {
+		return nil
+	}
+	if elapsed := at.Sub(p.filledAt); elapsed > 0 {
+		p.tokens, p.filledAt = min(p.tokens+elapsed.Seconds()*p.bytesPerSecond, p.depth), at
+	}
+	if p.tokens -= float64(bytes); p.tokens < 0 {
+		return errRateLimit
+	}
+	return nil
+}
