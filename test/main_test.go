@@ -114,6 +114,9 @@ func attempt(ctx context.Context, t testing.TB, config speedtest.Config, d trans
 	if err := json.Unmarshal(encoded, &again); err != nil || !reflect.DeepEqual(encoded, must(json.Marshal(again))) {
 		t.Errorf("the result does not survive JSON: %v\n%s", err, encoded)
 	}
+	if res.Exchanges != nil {
+		checkExchangeIntervals(t, res.Exchanges)
+	}
 	for direction, flow := range res.Flows {
 		checkIntervals(t, direction, flow)
 		if r := flow.Receiver; err == nil && !res.PlainPeer && flow.Sender.Packets != r.Packets+r.Lost {

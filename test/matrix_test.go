@@ -29,6 +29,27 @@ func TestEveryKindOfTestRunsOverEveryTransport(t *testing.T) {
 	}
 }
 
+func TestExchangesRunOverEveryTransport(t *testing.T) {
+	for _, k := range testlines.All {
+		t.Run(k.Name, func(t *testing.T) {
+			t.Parallel()
+			d, large := k.Serve(t), 300_001
+			if k.Datagrams {
+				large = 1000
+			}
+			for _, workload := range exchangeWorkloads {
+				for _, c := range []speedtest.Config{{PayloadSize: 1, ReplySize: large}, {PayloadSize: large, ReplySize: 1, Zeros: true}, {PayloadSize: 64, PerSecond: 500}} {
+					c.Workload, c.Streams, c.Verify, c.Bytes = workload, 2, true, 9*int64(c.PayloadSize)
+					// A new datagram line waits only so long for a busy machine.
+					if e := succeed(t, c, d).Exchanges; e.Count+e.Failed != 9 || e.Failed > 0 && !(k.Datagrams && workload == speedtest.Connections) {
+						t.Errorf("%+v: %d were answered, and %d failed", c, e.Count, e.Failed)
+					}
+				}
+			}
+		})
+	}
+}
+
 func matrixCell(t *testing.T, k testlines.Transport, d transport.Dialer, config speedtest.Config) {
 	// The last frame is short. The datagrams fit any socket's buffer all at once,
 	// so none is lost however busy the machine is.

@@ -379,6 +379,7 @@ func TestAPlainServerIsNamedUnlessPlainWasAskedFor(t *testing.T) {
 func TestSettingsThatNeedTheExtension(t *testing.T) {
 	for name, config := range map[string]speedtest.Config{
 		"key": {Key: []byte("k")}, "byte limit": {Bytes: 1}, "latency": {Latency: true}, "incompressible": {Incompressible: true},
+		"exchanges": {Workload: speedtest.RequestResponse},
 	} {
 		virtual(t, name, func(t *testing.T) {
 			_, err := plainServer(t, config, netsim.Link{}, func(line *plainLine, hello plainFrame) {

@@ -269,6 +269,56 @@ func TestNothingIsAllocatedPerFrame(t *testing.T) {
 	}
 }
 
+func TestNothingIsAllocatedPerExchange(t *testing.T) {
+	addr := serveLoopback(t, new(speedtest.Server))
+	for name, c := range map[string]struct {
+		dialer transport.Dialer
+		config speedtest.Config
+	}{
+		"tcp":   {transport.TCP(addr), speedtest.Config{}},
+		"udp":   {transport.UDP(addr), speedtest.Config{}},
+		"paced": {transport.TCP(addr), speedtest.Config{PerSecond: 50_000}},
+		"large": {transport.TCP(addr), speedtest.Config{ReplySize: 20_000}},
+	} {
+		const exchanges = 5000
+		c.config.Workload, c.config.Verify, c.config.PayloadSize = speedtest.RequestResponse, true, 100
+		beyondReports := func(n int64) float64 {
+			c.config.Bytes = 100 * n
+			client, began := must(speedtest.NewClient(c.config, c.dialer)), time.Now()
+			return countAllocations(func() { must(client.Run(t.Context())) }) - 200*time.Since(began).Seconds()
+		}
+		if setUp := beyondReports(1); beyondReports(exchanges)-setUp > exchanges/10 {
+			t.Errorf("%s: %.0f more allocations for %d exchanges than for one", name, beyondReports(exchanges)-setUp, exchanges)
+		}
+	}
+}
+
+func TestSocketOptionsApplyToEveryLineOfExchanges(t *testing.T) {
+	ends := make(chan net.Conn, 16)
+	ln, server := recordingListener{must(transport.Socket{}.ListenTCP(t.Context(), "127.0.0.1:0")), ends}, new(speedtest.Server)
+	serving(t, server, func() error { return server.Serve(ln) })
+	config := speedtest.Config{Workload: speedtest.RequestResponse, Streams: 2, Bytes: 1, DSCP: 46}
+	config.OnStart = func() {
+		for range 6 {
+			if conn := <-ends; socketOption(t, conn, unix.IPPROTO_IP, unix.IP_TOS) != 46<<2 {
+				t.Errorf("%v is not marked", conn.LocalAddr())
+			}
+		}
+	}
+	succeed(t, config, wrapped(transport.TCP(ln.Addr().String()), func(c net.Conn) transport.Line { ends <- c; return c }))
+}
+
+// The end that closes first keeps the pair of ports for a minute.
+func TestConnectionsLeaveTheClientsPortsFree(t *testing.T) {
+	addr := serveLoopback(t, new(speedtest.Server))
+	succeed(t, speedtest.Config{Workload: speedtest.Connections, Bytes: 200 * speedtest.DefaultRequestSize}, transport.TCP(addr))
+	// A line has the local address, the remote one, and the state.
+	held := strings.Count(string(must(os.ReadFile("/proc/self/net/tcp"))), fmt.Sprintf(":%04X 06 ", netip.MustParseAddrPort(addr).Port()))
+	if held > 50 {
+		t.Errorf("%d of the client's 200 ports are waiting", held)
+	}
+}
+
 // countAllocations is testing.AllocsPerRun without its limit of one core, on which
 // the receiver falls behind and the ends repeat themselves.
 func countAllocations(f func()) float64 {

@@ -62,12 +62,15 @@ func sieges(kind string) []siege {
 	if kind == "udp" || kind == "quic datagrams" {
 		return append(all,
 			siege{name: "lines", clients: times(4, "run -P 1000 --bidir --verify -b 200k")},
+			siege{name: "exchanges", clients: append(times(2, "run --rr -P 500 --per-second 1000 --reply 1100"), times(2, "run --crr -P 200")...)},
 			siege{name: "floods", clients: append(times(2, "run -P 16 --bidir -b 0"), "run -P 1000 -R -b 1M -l 64000")},
 			siege{name: "stopped downloads", stopped: true, clients: times(4, "run -P 500 -R -b 1M")},
 		)
 	}
 	return append(all,
 		siege{name: "lines", idle: 2000, clients: times(4, "run -P 1000 --bidir --verify")},
+		siege{name: "exchanges", clients: append(times(2, "run --rr -P 700 --verify -l 1M"), times(2, "run --crr -P 500 --reply 1M")...)},
+		siege{name: "stopped exchanges", stopped: true, outstays: true, clients: times(3, "run --rr -P 700 --per-second 20 --reply 16M")},
 		siege{name: "large frames", clients: append(times(2, "run -P 200 --bidir --verify --zeros -l 16M"), times(8, "run -P 16 --bidir --verify")...)},
 		siege{name: "stopped downloads", stopped: true, clients: append(times(2, "run -P 1000 -R -l 1M"), times(12, "run -P 16 -R")...)},
 		siege{name: "abandoned downloads", stopped: true, outstays: true, clients: times(2, "run -P 16 -R")},

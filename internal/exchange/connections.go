@@ -129,9 +129,10 @@ func (l *lane) attempt(request *message) (err error) {
 	if err == nil && (reply.stream != request.stream || reply.sequence != request.sequence || reply.length != request.replySize) {
 		err = measure.ProtocolError.Errorf("the reply was to request %d of stream %d, on another connection", reply.sequence, reply.stream)
 	}
+	// Whichever end closes a TCP connection first keeps its port for a minute.
+	closesSecond := err == nil && conn.HasSocket() && conn.MaxDatagram == 0
 	l.closing.Go(func() {
-		// Whichever end closes a TCP connection first keeps its port for a minute.
-		if err == nil && conn.HasSocket() && conn.MaxDatagram == 0 {
+		if closesSecond {
 			_ = w.fill() // the server's close, or else the next exchange, ends it
 		}
 		stop()

@@ -279,7 +279,7 @@ func (d *Desk) Datagram(b []byte, socket *line.Socket, from line.Path) bool {
 	var request message
 	t.mu.Lock()
 	damage, err := t.requests.parseDatagram(b, &request)
-	proven := frame.HeaderSize+request.replySize <= line.Amplification*len(b) || sender == t.Client()
+	proven := frame.HeaderSize+request.replySize <= line.Amplification*len(b) || sender == t.Client() || from.IsLocal()
 	if err == nil && !proven {
 		t.trouble = errUnproven.Error()
 	}

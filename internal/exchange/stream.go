@@ -191,7 +191,12 @@ func (s *stream) settle() {
 // expire is for a datagram line on which no reply has come for a while.
 func (s *stream) expire() {
 	s.mu.Lock()
-	if now := s.now(); !s.sentAll && now-s.sentAt >= s.patience.wait {
+	switch now := s.now(); {
+	case s.sentAll || s.ended:
+		s.finish(nil)
+	case now-s.sentAt < s.patience.wait: // a late reply has lengthened it
+		s.timer.Reset(s.sentAt + s.patience.wait - now)
+	default:
 		if len(s.overdue) >= maxOverdue {
 			clear(s.overdue)
 		}
@@ -200,10 +205,7 @@ func (s *stream) expire() {
 		s.end(s.sendNext(now))
 		return
 	}
-	defer s.mu.Unlock()
-	if s.sentAll {
-		s.finish(nil)
-	}
+	s.mu.Unlock()
 }
 
 // receive takes replies until the line is closed.

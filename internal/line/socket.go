@@ -64,6 +64,12 @@ func (r *Reader) PathOf(m *Message) (Path, bool) {
 	return path, r.from != nil || path.Addr.IsValid()
 }
 
+// IsLocal reports whether the peer is a Unix socket, whose name the kernel vouches for.
+func (p *Path) IsLocal() bool {
+	_, local := p.addr.(*net.UnixAddr)
+	return local
+}
+
 func (p *Path) netAddr() net.Addr {
 	if p.addr != nil {
 		return p.addr

@@ -1,0 +1,198 @@
+package test
+
+import (
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/netsim"
+	"github.com/speedtest/speedtest/transport"
+)
+
+func TestAServerGivesOneResultForATestOfExchanges(t *testing.T) {
+	eachExchange(t, func(t *testing.T, workload speedtest.Workload, kind string) {
+		results, admitted := make(chan *speedtest.Result, 100), make(chan speedtest.Settings, 100)
+		server := &speedtest.Server{
+			Key:      []byte("k"),
+			Admit:    func(_ context.Context, r *speedtest.Request) error { admitted <- r.Settings; return nil },
+			OnResult: func(_ *speedtest.Request, res *speedtest.Result) { results <- res },
+			OnTest:   func(res *speedtest.Result) { results <- res },
+		}
+		d := netsimLines[kind](t, server, symmetric(netsim.Link{Delay: ms}))
+		config := speedtest.Config{Workload: workload, Streams: 2, ReplySize: 1000, PerSecond: 50, Duration: time.Second, Warmup: time.Second, Key: []byte("k")}
+		succeed(t, config, d)
+		time.Sleep(time.Second)
+		if s := <-admitted; len(admitted) != 0 || s.Workload != workload || s.Streams != 2 || s.Rate != 400_000 || s.Bytes != 200_000 {
+			t.Errorf("Admit was asked %d more times than about %+v", len(admitted), s)
+		}
+		if stats := server.Stats(); len(results) != 2 || stats != (speedtest.ServerStats{Served: 1, BytesReceived: 6400, BytesSent: 100_000, StrayDatagrams: stats.StrayDatagrams}) {
+			t.Fatalf("%d results, and %+v", len(results), stats)
+		}
+		for range 2 {
+			res := <-results
+			if near(t, "the server's rate", res.Exchanges.PerSecond, 100, 0.001); !res.Success || res.Exchanges.Count != 100 {
+				t.Errorf("%+v", res)
+			}
+		}
+		config.Key = nil
+		if _, err := attempt(t.Context(), t, config, d); !errors.Is(err, speedtest.ErrRefused) {
+			t.Errorf("without the key: %v", err)
+		}
+	})
+}
+
+func TestLimitsHoldForExchanges(t *testing.T) {
+	eachExchange(t, func(t *testing.T, workload speedtest.Workload, kind string) {
+		for _, c := range []struct {
+			limits speedtest.Limits
+			config speedtest.Config
+			says   string
+		}{
+			{speedtest.Limits{MaxRate: mbit}, speedtest.Config{}, "an unlimited rate"},
+			{speedtest.Limits{MaxRate: mbit}, speedtest.Config{PerSecond: 126, ReplySize: 1000}, "over the server's limit of 1 Mbit/s"},
+			{speedtest.Limits{MaxRate: mbit}, speedtest.Config{PerSecond: 125, ReplySize: 1000}, ""},
+			{speedtest.Limits{MaxBytes: 100_000}, speedtest.Config{ReplySize: 1000}, "limit on bytes"},
+			{speedtest.Limits{MaxBytes: 100_000}, speedtest.Config{ReplySize: 1000, Bytes: 6400, Streams: 3}, ""},
+			{speedtest.Limits{MaxLines: 4}, speedtest.Config{Streams: 4}, "limit of 4 lines"},
+			{speedtest.Limits{MaxDuration: time.Second}, speedtest.Config{Bytes: 1 << 30}, "limit of 1s"},
+		} {
+			if c.config.Workload = workload; c.config.Bytes == 0 {
+				c.config.Duration = time.Second
+			}
+			_, err := attempt(t.Context(), t, c.config, netsimLines[kind](t, &speedtest.Server{Limits: c.limits}, symmetric(netsim.Link{Delay: ms})))
+			if (err == nil) != (c.says == "") || err != nil && (!errors.Is(err, speedtest.ErrRefused) || !strings.Contains(err.Error(), c.says)) {
+				t.Errorf("%+v: got %v, want %q", c.limits, err, c.says)
+			}
+		}
+	})
+}
+
+func TestLinesOfExchangesCountAgainstTheLimits(t *testing.T) {
+	virtual(t, "", func(t *testing.T) {
+		server := &speedtest.Server{Limits: speedtest.Limits{MaxLines: 6}}
+		d := serveStreams(t, server, symmetric(netsim.Link{Delay: ms}))
+		config := speedtest.Config{Workload: speedtest.RequestResponse, Streams: 3, Bytes: 1}
+		outer := config
+		outer.OnStart = func() {
+			if _, err := attempt(t.Context(), t, config, d); !errors.Is(err, speedtest.ErrBusy) {
+				t.Errorf("a second test: %v", err)
+			}
+		}
+		succeed(t, outer, d)
+		config.Streams = 5
+		succeed(t, config, d) // at once
+	})
+}
+
+// A recorder keeps the latest request that was written to it.
+type recorder struct {
+	net.Conn
+	latest chan []byte
+}
+
+func (r recorder) Write(b []byte) (int, error) {
+	if isExchange(b) {
+		select {
+		case r.latest <- slices.Clone(b):
+		default:
+		}
+	}
+	return r.Conn.Write(b)
+}
+
+// whileExchanging runs a slow test, and calls f with one of its requests.
+func whileExchanging(t *testing.T, config speedtest.Config, d transport.Dialer, f func(request []byte)) error {
+	latest, ended := make(chan []byte, 1), make(chan error)
+	config.Workload, config.PerSecond, config.Duration = speedtest.RequestResponse, 10, 2*time.Second
+	go func() {
+		_, err := attempt(t.Context(), t, config, wrapped(d, func(c net.Conn) transport.Line {
+			if config.Mode == speedtest.UDP {
+				return transport.AsDatagrams(recorder{c, latest}, 1200)
+			}
+			return recorder{c, latest}
+		}))
+		ended <- err
+	}()
+	f(<-latest)
+	return <-ended
+}
+
+// drain counts the bytes that a line gives within a time.
+func drain(line net.Conn, wait time.Duration) (total int) {
+	_ = line.SetReadDeadline(time.Now().Add(wait))
+	for buf := make([]byte, 1<<16); ; {
+		n, err := line.Read(buf)
+		if total += n; err != nil {
+			return total
+		}
+	}
+}
+
+func TestARequestFromAnotherAddressIsNotAmplified(t *testing.T) {
+	for _, kind := range []string{"packets", "datagrams"} {
+		virtual(t, kind, func(t *testing.T) {
+			path := symmetric(netsim.Link{Delay: ms})
+			d := netsimLines[kind](t, new(speedtest.Server), path)
+			_ = whileExchanging(t, speedtest.Config{Mode: speedtest.UDP, ReplySize: 1000}, d, func(request []byte) {
+				path.Rebind(true)
+				victim := must(d.Dial(t.Context())).(net.Conn)
+				defer victim.Close()
+				must(victim.Write(request))
+				if got := drain(victim, 50*ms); got > 3*len(request) {
+					t.Errorf("%d bytes drew %d", len(request), got)
+				}
+			})
+		})
+	}
+}
+
+func TestAClientThatOutrunsItsScheduleIsCutOff(t *testing.T) {
+	virtual(t, "", func(t *testing.T) {
+		d := serveStreams(t, &speedtest.Server{Limits: speedtest.Limits{MaxRate: mbit}}, symmetric(netsim.Link{Delay: ms}))
+		err := whileExchanging(t, speedtest.Config{ReplySize: 10_000}, d, func(request []byte) {
+			line := must(d.Dial(t.Context())).(net.Conn)
+			defer line.Close()
+			must(line.Write(slices.Repeat(request, 100)))
+			if got := drain(line, time.Second); got > 100_000 {
+				t.Errorf("it got %d bytes", got)
+			}
+		})
+		if !errors.Is(err, speedtest.ErrRefused) || !strings.Contains(err.Error(), "faster") {
+			t.Error(err)
+		}
+	})
+}
+
+func TestARequestIsWorthNothingOnceItsTestHasEnded(t *testing.T) {
+	virtual(t, "", func(t *testing.T) {
+		d := serveStreams(t, &speedtest.Server{Key: []byte("k")}, symmetric(netsim.Link{Delay: ms}))
+		var kept []byte
+		must(0, whileExchanging(t, speedtest.Config{ReplySize: 10_000, Key: []byte("k")}, d, func(request []byte) { kept = request }))
+		line := must(d.Dial(t.Context())).(net.Conn)
+		defer line.Close()
+		must(line.Write(kept))
+		if got := drain(line, time.Minute); got != frame.HeaderSize {
+			t.Errorf("it drew %d bytes, and not an ERROR", got)
+		}
+	})
+}
+
+func TestShutdownLetsOpenLinesFinishAndEndsConnections(t *testing.T) {
+	for workload, finishes := range map[speedtest.Workload]bool{speedtest.RequestResponse: true, speedtest.Connections: false} {
+		virtual(t, string(workload), func(t *testing.T) {
+			server := new(speedtest.Server)
+			d := serveStreams(t, server, symmetric(netsim.Link{Delay: ms}))
+			time.AfterFunc(time.Second, func() { _ = server.Shutdown(context.Background()) })
+			res, err := attempt(t.Context(), t, speedtest.Config{Workload: workload, Duration: 3 * time.Second}, d)
+			if (err == nil) != finishes || !finishes && !strings.Contains(err.Error(), "server closed") || res.Exchanges.Failed > 1 {
+				t.Errorf("%v, with %+v", err, res.Exchanges)
+			}
+		})
+	}
+}

@@ -1,0 +1,356 @@
+package test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/netsim"
+	"github.com/speedtest/speedtest/stats"
+	"github.com/speedtest/speedtest/transport"
+)
+
+var exchangeWorkloads = []speedtest.Workload{speedtest.RequestResponse, speedtest.Connections}
+
+// netsimLines are the ways in which a server takes netsim's lines.
+var netsimLines = map[string]func(testing.TB, *speedtest.Server, *netsim.Path) transport.Dialer{
+	"streams": serveStreams, "datagrams": serveDatagrams, "packets": servePackets,
+}
+
+// eachExchange runs f in virtual time for both workloads on each kind of line.
+func eachExchange(t *testing.T, f func(t *testing.T, workload speedtest.Workload, kind string)) {
+	t.Helper()
+	for _, workload := range exchangeWorkloads {
+		for kind := range netsimLines {
+			virtual(t, string(workload)+"/"+kind, func(t *testing.T) { f(t, workload, kind) })
+		}
+	}
+}
+
+func checkExchangeIntervals(t testing.TB, e *stats.Exchanges) {
+	t.Helper()
+	var count, failed int64
+	var end time.Duration
+	for _, i := range e.Intervals {
+		if i.Start != end || i.End <= i.Start || i.Count < 0 || i.Failed < 0 || (i.RTT == nil) != (i.Count == 0) {
+			t.Errorf("interval %+v follows one that ended at %v", i, end)
+		}
+		count, failed, end = count+i.Count, failed+i.Failed, i.End
+	}
+	if count != e.Count || failed != e.Failed {
+		t.Errorf("intervals hold %d exchanges and %d failures, and the totals %d and %d", count, failed, e.Count, e.Failed)
+	}
+}
+
+// dialTime returns how long the dialer's lines take to open.
+func dialTime(t *testing.T, d transport.Dialer) time.Duration {
+	began := time.Now()
+	defer must(d.Dial(t.Context())).Close()
+	return time.Since(began)
+}
+
+func TestExchangesTakeWhatTheDelayDictates(t *testing.T) {
+	for _, delay := range []time.Duration{7 * ms, 300 * ms} {
+		eachExchange(t, func(t *testing.T, workload speedtest.Workload, kind string) {
+			d, each := netsimLines[kind](t, new(speedtest.Server), symmetric(netsim.Link{Delay: delay})), 2*delay
+			if workload == speedtest.Connections {
+				each += dialTime(t, d)
+			}
+			for _, c := range []speedtest.Config{{Streams: 1}, {Streams: 3, Warmup: 250 * ms}, {Streams: 3, PerSecond: 20}, {Streams: 2, PerSecond: 7.5, Warmup: time.Second}} {
+				c.Workload, c.Duration = workload, 2*time.Second
+				var live []stats.ExchangeInterval
+				c.OnExchanges = func(i stats.ExchangeInterval) { live = append(live, i) }
+				res, rate := succeed(t, c, d), float64(c.Streams)/each.Seconds()
+				e := res.Exchanges
+				if c.PerSecond > 0 {
+					if rate = float64(c.Streams) * c.PerSecond; e.Count != int64(2*rate) {
+						t.Errorf("%+v: %d were answered", c, e.Count)
+					}
+				}
+				near(t, fmt.Sprintf("%+v: the rate", c), e.PerSecond, rate, 1e-6)
+				if r := e.RTT; r.Min != each || r.P50 != each || r.P99 != each || r.Max != each || e.Failed != 0 || len(res.Findings) > 0 {
+					t.Errorf("%+v: each should take %v: %+v, %d failed, %v", c, each, r, e.Failed, res.Findings)
+				}
+				if len(live) != 2 || live[0].Count != e.Intervals[0].Count || res.Upload != nil || res.Settings.Workload != workload || res.Settings.PerSecond != c.PerSecond {
+					t.Errorf("%+v: intervals %+v of %+v", c, live, res)
+				}
+			}
+		})
+	}
+}
+
+func TestLargeExchangesTakeWhatTheRateDictates(t *testing.T) {
+	virtual(t, "", func(t *testing.T) {
+		d := serveStreams(t, new(speedtest.Server), symmetric(netsim.Link{Delay: 10 * ms, Rate: mbit}))
+		res := succeed(t, speedtest.Config{Workload: speedtest.RequestResponse, PayloadSize: 1 << 20, ReplySize: 8 << 20, Duration: time.Second, Verify: true}, d)
+		near(t, "a round trip", res.Exchanges.RTT.P50, 9<<20*8*time.Microsecond, 0.01)
+	})
+}
+
+func TestAStallShowsInThePercentilesOfAPacedRun(t *testing.T) {
+	for _, workload := range exchangeWorkloads {
+		virtual(t, string(workload), func(t *testing.T) {
+			link := netsim.Link{Delay: 5 * ms}
+			path := symmetric(link)
+			config := speedtest.Config{Workload: workload, Duration: 5 * time.Second, PerSecond: 1000, OnStart: func() { interrupt(path, link, link, netsim.OutageSilent, netsim.OutageSilent, 2*time.Second, time.Second) }}
+			res := succeed(t, config, serveStreams(t, new(speedtest.Server), path))
+			// A fifth of the requests fell due in the stall, and waited for what was left of it.
+			e := res.Exchanges
+			near(t, "p90", e.RTT.P90, 500*ms, 0.15)
+			near(t, "p99", e.RTT.P99, 950*ms, 0.05)
+			near(t, "the stall", e.LongestStall.Length, time.Second, 0.05)
+			near(t, "its start", e.LongestStall.Start, 2*time.Second, 0.01)
+			if e.Count != 5000 || e.RTT.P50 > 25*ms || !hasFinding(res, speedtest.FindingOutage) || res.Check(speedtest.Bounds{MaxP99: 100 * ms}) == nil {
+				t.Errorf("%+v, %+v, %v", e, e.RTT, res.Findings)
+			}
+		})
+	}
+}
+
+func TestAPathThatFallsBehindTheScheduleIsNamed(t *testing.T) {
+	virtual(t, "", func(t *testing.T) {
+		// It carries 100 requests a second.
+		d := serveStreams(t, new(speedtest.Server), symmetric(netsim.Link{Delay: ms, Rate: 100 * 8 * (frame.HeaderSize + 5000)}))
+		began := time.Now()
+		res := succeed(t, speedtest.Config{Workload: speedtest.RequestResponse, PayloadSize: 5000, ReplySize: 1, Duration: 2 * time.Second, PerSecond: 1000}, d)
+		e := res.Exchanges
+		near(t, "the rate", e.PerSecond, 100, 0.02)
+		if e.Count+e.Failed != 2000 || time.Since(began) > 9*time.Second || !hasFinding(res, speedtest.FindingFailedExchanges) || !hasFinding(res, speedtest.FindingSenderShort) {
+			t.Errorf("after %v: %+v, %v", time.Since(began), e, res.Findings)
+		}
+		if res.Check(speedtest.Bounds{MaxP99: time.Hour}) == nil {
+			t.Error("the slowest exchanges are unknown, and a bound on p99 was met")
+		}
+	})
+}
+
+// isExchange reports whether a datagram is a measured request or reply.
+func isExchange(datagram []byte) bool { return isMeasured(headerOf(datagram)) }
+
+func TestEveryLostExchangeIsCountedAndTheStreamGoesOn(t *testing.T) {
+	for seed := range uint64(8) {
+		for _, workload := range exchangeWorkloads {
+			virtual(t, fmt.Sprint(workload, "/", seed), func(t *testing.T) {
+				var requests int64
+				answered := map[[2]uint64]bool{}
+				up := netsim.Link{Delay: 10 * ms, Jitter: 5 * ms, Loss: 0.05, Duplicate: 0.05, Reorder: 0.05, ReorderDelay: 60 * ms}
+				down := up
+				up.Observe = func(e netsim.Event) {
+					if isExchange(e.Data) && !e.Duplicate {
+						requests++
+					}
+				}
+				down.Observe = func(e netsim.Event) {
+					if h := headerOf(e.Data); isMeasured(h) && e.Fate == netsim.Delivered {
+						answered[[2]uint64{uint64(h.Stream), h.Sequence}] = true
+					}
+				}
+				path := must(netsim.New(netsim.Config{Up: up, Down: down, Seed: seed}))
+				config := speedtest.Config{Workload: workload, Streams: 3, Duration: 5 * time.Second, Warmup: 300 * ms, Interval: 20 * ms, PerSecond: float64(seed % 2 * 100), Verify: true}
+				res := succeed(t, config, netsimLines[[]string{"packets", "datagrams"}[seed/2%2]](t, new(speedtest.Server), path))
+				path.Counts() // which waits for the observers
+				if e := res.Exchanges; e.Count != int64(len(answered)) || e.Count+e.Failed != requests || e.Failed == 0 || e.Count < 200 || e.RTT.Max < 60*ms {
+					t.Errorf("of %d requests %d were answered; the result has %d, and %d failed, in at most %v", requests, len(answered), e.Count, e.Failed, e.RTT.Max)
+				}
+				if err := res.Check(speedtest.Bounds{MaxP99: time.Second, MaxLoss: new(0.3)}); err != nil || res.Check(speedtest.Bounds{MaxLoss: new(0.01)}) == nil {
+					t.Errorf("the gates: %v", err)
+				}
+			})
+		}
+	}
+}
+
+func TestExchangesOutlastAnOutageAndANewPort(t *testing.T) {
+	virtual(t, "", func(t *testing.T) {
+		link := netsim.Link{Delay: 5 * ms}
+		path := symmetric(link)
+		config := speedtest.Config{Workload: speedtest.RequestResponse, ReplySize: 1000, Duration: 8 * time.Second, OnStart: func() {
+			interrupt(path, link, link, netsim.OutageSilent, netsim.OutageSilent, time.Second, time.Second)
+			time.AfterFunc(4*time.Second, func() { path.Rebind(true) })
+		}}
+		res := succeed(t, config, servePackets(t, new(speedtest.Server), path))
+		e := res.Exchanges
+		near(t, "the last second's count", e.Intervals[7].Count, 100, 0.02)
+		if e.Failed == 0 || e.LongestStall.Length < time.Second || e.PerSecond > 88 || !hasFinding(res, speedtest.FindingOutage) {
+			t.Errorf("%+v, %v", e, res.Findings)
+		}
+	})
+}
+
+func TestAPathThatDiesLowersTheRate(t *testing.T) {
+	virtual(t, "", func(t *testing.T) {
+		link := netsim.Link{Delay: 5 * ms, Script: onMeasured(func(sequence uint64) netsim.Fault { return netsim.Fault{Drop: sequence > 100} })}
+		res := succeed(t, speedtest.Config{Workload: speedtest.RequestResponse, Duration: 4 * time.Second}, servePackets(t, new(speedtest.Server), symmetric(link)))
+		near(t, "the rate", res.Exchanges.PerSecond, 25, 0.001)
+		near(t, "the stall", res.Exchanges.LongestStall.Length, 3*time.Second, 0.001)
+	})
+}
+
+// meddler passes on what meddle makes of each write after the first few.
+type meddler struct {
+	net.Conn
+	writes *atomic.Int64
+	meddle func(b []byte) []byte
+}
+
+func (m meddler) Write(b []byte) (int, error) {
+	if !isExchange(b) || m.writes.Add(1) != 5 {
+		return m.Conn.Write(b)
+	}
+	changed := m.meddle(slices.Clone(b))
+	if changed == nil {
+		return len(b), m.Close()
+	}
+	_, err := m.Conn.Write(changed)
+	return len(b), err
+}
+
+type meddlingListener struct {
+	net.Listener
+	meddler
+}
+
+func (l meddlingListener) Accept() (conn net.Conn, err error) {
+	l.Conn, err = l.Listener.Accept()
+	return l.meddler, err
+}
+
+func (l meddlingListener) Close() error { return l.Listener.Close() }
+
+// meddled returns a dialer whose fifth request, or else reply, is changed. Nil closes its line.
+func meddled(t *testing.T, direction speedtest.Direction, meddle func([]byte) []byte) transport.Dialer {
+	ln, d := symmetric(netsim.Link{Delay: ms}).Listen()
+	server, writes := new(speedtest.Server), new(atomic.Int64)
+	if direction == speedtest.Upload {
+		d = wrapped(d, func(c net.Conn) transport.Line { return meddler{c, writes, meddle} })
+	} else {
+		ln = meddlingListener{ln, meddler{nil, writes, meddle}}
+	}
+	serving(t, server, func() error { return server.Serve(ln) })
+	return d
+}
+
+func TestDamageToAnExchangeIsFound(t *testing.T) {
+	for _, workload := range exchangeWorkloads {
+		eachWay(t, func(t *testing.T, direction speedtest.Direction) {
+			config := speedtest.Config{Workload: workload, Bytes: 640, Verify: true}
+			_, err := attempt(t.Context(), t, config, meddled(t, direction, func(b []byte) []byte { b[frame.HeaderSize+7] ^= 1; return b }))
+			if found, _ := errors.AsType[*speedtest.CorruptionError](err); found == nil || *found != (speedtest.CorruptionError{Direction: direction, Sequence: 5, Offset: 7}) {
+				t.Errorf("%s: %v", workload, err)
+			}
+			// No bit of a header can change unnoticed, but for that of the stream, which the body shows.
+			for bit := range 8 * frame.HeaderSize {
+				res, err := attempt(t.Context(), t, config, meddled(t, direction, func(b []byte) []byte { b[bit/8] ^= 1 << (bit % 8); return b }))
+				if err == nil && res.Exchanges.Failed == 0 {
+					t.Errorf("%s: bit %d of a header changed, and all went well", workload, bit)
+				}
+			}
+		})
+	}
+}
+
+func TestALineThatClosesFailsItsStreamOrItsExchange(t *testing.T) {
+	closeIt := func([]byte) []byte { return nil }
+	virtual(t, "", func(t *testing.T) {
+		res, err := attempt(t.Context(), t, speedtest.Config{Workload: speedtest.RequestResponse, Streams: 2, Duration: time.Second}, meddled(t, speedtest.Download, closeIt))
+		if e := res.Exchanges; err == nil || !strings.Contains(err.Error(), "closed before the reply") || e.Failed != 1 || e.Count < 500 || (res.Streams[0].Error == "") == (res.Streams[1].Error == "") {
+			t.Errorf("%v, with %+v", err, e)
+		}
+		res = succeed(t, speedtest.Config{Workload: speedtest.Connections, Bytes: 640}, meddled(t, speedtest.Download, closeIt))
+		if e := res.Exchanges; e.Count != 9 || e.Failed != 1 || !strings.Contains(fmt.Sprint(res.Findings), "closed before the reply") {
+			t.Errorf("%+v, %v", e, res.Findings)
+		}
+	})
+}
+
+func TestAReplyThatNeverComesEndsTheTest(t *testing.T) {
+	swallow := func([]byte) []byte { return []byte{} }
+	virtual(t, "", func(t *testing.T) {
+		res, err := attempt(t.Context(), t, speedtest.Config{Workload: speedtest.RequestResponse, Duration: time.Second}, meddled(t, speedtest.Download, swallow))
+		if !errors.Is(err, speedtest.ErrTimeout) || res.Exchanges.Count != 4 || time.Since(res.Start) > 35*time.Second {
+			t.Errorf("after %v: %v", time.Since(res.Start), err)
+		}
+		res = succeed(t, speedtest.Config{Workload: speedtest.Connections, Bytes: 640, ConnectTimeout: time.Second}, meddled(t, speedtest.Download, swallow))
+		if res.Exchanges.Failed != 1 || !strings.Contains(fmt.Sprint(res.Findings), "timed out after 1s") {
+			t.Errorf("%+v, %v", res.Exchanges, res.Findings)
+		}
+	})
+}
+
+func TestStoppedExchangesKeepTheirFigures(t *testing.T) {
+	eachExchange(t, func(t *testing.T, workload speedtest.Workload, kind string) {
+		server := new(speedtest.Server)
+		d := netsimLines[kind](t, server, symmetric(netsim.Link{Delay: 10 * ms}))
+		ctx, cancel := context.WithTimeout(t.Context(), 1505*ms)
+		defer cancel()
+		res, err := attempt(ctx, t, speedtest.Config{Workload: workload, Streams: 2}, d)
+		if e := res.Exchanges; !errors.Is(err, context.DeadlineExceeded) || e.Failed != 0 || time.Since(res.Start) > 1600*ms {
+			t.Fatalf("after %v: %v, with %+v", time.Since(res.Start), err, e)
+		}
+		near(t, "the rate", res.Exchanges.PerSecond, 2/res.Exchanges.RTT.P50.Seconds(), 0.001)
+		if time.Sleep(time.Second); server.Stats().ActiveLines != 0 {
+			t.Errorf("the server has %+v", server.Stats())
+		}
+	})
+}
+
+// after gives the first line from one dialer, and the rest from another.
+func after(first, rest transport.Dialer) transport.Dialer {
+	var dialled atomic.Bool
+	return transport.DialerFunc(func(ctx context.Context) (transport.Line, error) {
+		if dialled.Swap(true) {
+			return rest.Dial(ctx)
+		}
+		return first.Dial(ctx)
+	})
+}
+
+func TestRunningOutOfPortsIsNotBlamedOnThePath(t *testing.T) {
+	addr := serveLoopback(t, new(speedtest.Server))
+	taken := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer taken.Close()
+	onePort := net.Dialer{LocalAddr: taken.Addr()}
+	res, err := attempt(t.Context(), t, speedtest.Config{Workload: speedtest.Connections}, after(transport.TCP(addr), transport.DialContext(onePort.DialContext, "tcp", addr)))
+	if err == nil || !strings.Contains(err.Error(), "run out of local ports") || res.Exchanges.Failed != 0 {
+		t.Errorf("%v, with %+v", err, res.Exchanges)
+	}
+}
+
+func TestALineThatReachesAnotherServerIsNamed(t *testing.T) {
+	for _, workload := range exchangeWorkloads {
+		virtual(t, string(workload), func(t *testing.T) {
+			path := symmetric(netsim.Link{Delay: ms})
+			d := after(serveStreams(t, new(speedtest.Server), path), serveStreams(t, new(speedtest.Server), path))
+			if _, err := attempt(t.Context(), t, speedtest.Config{Workload: workload}, d); err == nil || !strings.Contains(err.Error(), "another server") {
+				t.Error(err)
+			}
+		})
+	}
+}
+
+func TestSettingsThatAWorkloadWouldIgnoreAreRefused(t *testing.T) {
+	const rr = speedtest.RequestResponse
+	for field, configs := range map[string][]speedtest.Config{
+		"Workload": {{Workload: "rr"}}, "Direction": {{Workload: rr, Direction: speedtest.Download}}, "Rate": {{Workload: rr, Rate: mbit}},
+		"Latency": {{Workload: rr, Latency: true}}, "Plain": {{Workload: rr, Plain: true}},
+		"ReplySize": {{ReplySize: 1}, {Workload: rr, ReplySize: -1}, {Workload: rr, Mode: speedtest.UDP, ReplySize: 65_000}},
+		"PerSecond": {{PerSecond: 1}, {Workload: rr, PerSecond: -1}, {Workload: rr, PerSecond: 1e-4}, {Workload: rr, PerSecond: 1e8}},
+	} {
+		for _, config := range configs {
+			if bad, _ := errors.AsType[*speedtest.ConfigError](config.Validate()); bad == nil || bad.Field != field {
+				t.Errorf("%+v: got %v, want %s refused", config, bad, field)
+			}
+		}
+	}
+	if (speedtest.Bounds{MinRate: 1}).Validate(speedtest.Settings{Workload: rr}) == nil || (speedtest.Bounds{MinPerSecond: 1}).Validate(speedtest.Settings{}) == nil {
+		t.Error("a bound of the other workload was accepted")
+	}
+}
