@@ -100,7 +100,9 @@ func TestAStallShowsInThePercentilesOfAPacedRun(t *testing.T) {
 		virtual(t, string(workload), func(t *testing.T) {
 			link := netsim.Link{Delay: 5 * ms}
 			path := symmetric(link)
-			config := speedtest.Config{Workload: workload, Duration: 5 * time.Second, PerSecond: 1000, OnStart: func() { interrupt(path, link, link, netsim.OutageSilent, netsim.OutageSilent, 2*time.Second, time.Second) }}
+			config := speedtest.Config{Workload: workload, Duration: 5 * time.Second, PerSecond: 1000, OnStart: func() {
+				interrupt(path, link, link, netsim.OutageSilent, netsim.OutageSilent, 2*time.Second, time.Second)
+			}}
 			res := succeed(t, config, serveStreams(t, new(speedtest.Server), path))
 			// A fifth of the requests fell due in the stall, and waited for what was left of it.
 			e := res.Exchanges

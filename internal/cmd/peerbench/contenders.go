@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/stats"
 )
 
@@ -39,6 +40,8 @@ type outcome struct {
 	bytes int64
 	// missed is the share of probe slots in which nothing was sent.
 	missed float64
+	// perSecond is the rate of exchanges.
+	perSecond float64
 }
 
 func words(program, format string, args ...any) command {
@@ -59,6 +62,9 @@ func (b *bench) speedtest(serverFlags, flags string) contender {
 		parse: func(output []byte) (o outcome, err error) {
 			var res speedtest.Result
 			err = json.Unmarshal(output, &res)
+			if res.Exchanges != nil {
+				o.perSecond = res.Exchanges.PerSecond
+			}
 			for _, flow := range res.Flows {
 				o.rate, o.bytes = o.rate+flow.Rate, o.bytes+flow.Receiver.Bytes
 			}
@@ -84,6 +90,41 @@ func (b *bench) iperf(flags string) contender {
 			}
 			err := json.Unmarshal(output, &res)
 			return outcome{rate: res.End.Received.Rate, bytes: res.End.Received.Bytes}, err
+		},
+	}
+}
+
+// exchangeSize is that of our default request and reply, with its header.
+const exchangeSize = frame.HeaderSize + speedtest.DefaultRequestSize
+
+var throughput = regexp.MustCompile(`(?im)^throughput=([\d.]+)`)
+
+func parseThroughput(output []byte) (o outcome, err error) {
+	match := throughput.FindSubmatch(output)
+	if match == nil {
+		return o, errors.New("it printed no throughput")
+	}
+	o.perSecond, err = strconv.ParseFloat(string(match[1]), 64)
+	return o, err
+}
+
+func (b *bench) netperf(test string) contender {
+	return contender{
+		name: label("netperf", "-t "+test), parse: parseThroughput,
+		commands: func(port string) (command, command) {
+			return words("netserver", "-D -f -4 -L %s -p %s", b.host, port),
+				words("netperf", "-4 -H %s -p %s -t %s -l %d -- -r %d,%[5]d -k THROUGHPUT", b.host, port, test, b.seconds(), exchangeSize)
+		},
+	}
+}
+
+func (b *bench) neper(program, flags string) contender {
+	return contender{
+		name: label("neper "+program, flags), parse: parseThroughput,
+		commands: func(port string) (command, command) {
+			control, _ := strconv.Atoi(port)
+			common := fmt.Sprintf("-4 --nolog -H %s -C %d -P %d -l %d -I 0.1 -Q %d -R %[5]d %s", b.host, control, control-1, b.seconds(), exchangeSize, flags)
+			return words(program, "%s", common), words(program, "-c %s", common)
 		},
 	}
 }

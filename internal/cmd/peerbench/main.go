@@ -1,13 +1,13 @@
 //go:build linux
 
-// Peerbench times the speedtest command beside iperf3, WaterWall and irtt, and
+// Peerbench times the speedtest command beside iperf3, WaterWall, irtt, netperf and neper, and
 // prints Markdown tables. Run it from the repository:
 //
 //	go run ./internal/cmd/peerbench
 //
 // Each end is a process of its own. The contenders of a row run in turn, several
 // times over, so that a noisy machine slows them alike. A peer that is not
-// installed is left out.
+// installed is left out. The last two are found on the PATH.
 package main
 
 import (
@@ -52,7 +52,7 @@ func run() error {
 	clientPrefix := flag.String("client-prefix", "", "`words` to run clients under")
 	flag.DurationVar(&b.duration, "time", 2*time.Second, "the length of each run, in whole seconds")
 	flag.IntVar(&b.rounds, "rounds", 5, "runs of each contender")
-	only := flag.String("rows", "^(peers|probes)/", "a `regexp` on each row's name and our command; \"^sweep/\" times our other features")
+	only := flag.String("rows", "^(peers|exchanges|probes)/", "a `regexp` on each row's name and our command; \"^sweep/\" times our other features")
 	flag.Parse()
 	b.serverPrefix, b.clientPrefix = strings.Fields(*serverPrefix), strings.Fields(*clientPrefix)
 	selected, err := regexp.Compile(*only)

@@ -39,6 +39,11 @@ func (b *bench) rows() []row {
 		many("", "-C cubic"),
 		many(", download", "-C cubic -R"),
 		many(", BBR", "-C bbr"),
+		{"exchanges/1 line", []contender{b.speedtest("", "--rr"), b.netperf("TCP_RR"), b.neper("tcp_rr", "")}},
+		{"exchanges/64 lines", []contender{b.speedtest("", "--rr -P 64"), b.neper("tcp_rr", "-F 64"), b.neper("tcp_rr", "-F 64 -T 2")}},
+		{"exchanges/1 connection at a time", []contender{b.speedtest("", "--crr"), b.netperf("TCP_CRR"), b.neper("tcp_crr", "")}},
+		{"exchanges/32 connections", []contender{b.speedtest("", "--crr -P 32"), b.neper("tcp_crr", "-F 32"), b.neper("tcp_crr", "-F 32 -T 2")}},
+		{"exchanges/UDP", []contender{b.speedtest("", "--rr -u"), b.netperf("UDP_RR")}},
 		{"probes/100 µs", []contender{b.ping(""), b.ping("--irtt"), b.upstreamIRTT(""), b.upstreamIRTT("--timer=busy")}},
 	}
 	for _, flags := range []string{

@@ -14,8 +14,9 @@ import (
 type table struct{ heading string }
 
 const (
-	rateHeading  = "Work | Program | Delivered | Range | Ours ÷ this | Sender ms/GB | Receiver ms/GB | Ours ÷ this, receiver | Peak MiB"
-	probeHeading = "Work | Program | Slots missed | Range | Client cores | Server cores"
+	rateHeading     = "Work | Program | Delivered | Range | Ours ÷ this | Sender ms/GB | Receiver ms/GB | Ours ÷ this, receiver | Peak MiB"
+	exchangeHeading = "Work | Program | Exchanges a second | Range | Ours ÷ this"
+	probeHeading    = "Work | Program | Slots missed | Range | Client cores | Server cores"
 )
 
 // spread returns the least, the median and the greatest of a figure.
@@ -44,6 +45,11 @@ func (t *table) print(r row, c contender, samples, ours []sample) {
 		low, missed, high := spread(samples, func(s sample) float64 { return 100 * s.missed })
 		t.line(probeHeading, "%s | %s | %.1f%% | %.1f to %.1f | %.2f | %.2f", work, c.name, missed, low, high,
 			median(samples, func(s sample) float64 { return s.sender.cores }), median(samples, func(s sample) float64 { return s.receiver.cores }))
+		return
+	}
+	if perSecond := func(s sample) float64 { return s.perSecond }; perSecond(ours[0]) > 0 {
+		low, middle, high := spread(samples, perSecond)
+		t.line(exchangeHeading, "%s | %s | %.0f | %+.0f%% %+.0f%% | %.2f", work, c.name, middle, 100*(low/middle-1), 100*(high/middle-1), median(ours, perSecond)/middle)
 		return
 	}
 	low, delivered, high := spread(samples, rate)
