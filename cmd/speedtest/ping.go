@@ -160,6 +160,7 @@ func (c *pingCmd) prepare(ctx context.Context, text string) (run pingRun) {
 	case c.IRTT:
 		address = hostport.WithPort(address, irtt.DefaultPort)
 	}
+	c.QUICConnections = c.QUICConnections || c.QUIC // or the server would reserve streams for it
 	run.dialer, run.err = c.dialer(ctx, address, !c.TCP)
 	return run
 }

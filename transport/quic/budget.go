@@ -18,17 +18,20 @@ type budget struct {
 	origin map[netip.Prefix]usage
 }
 
-type usage struct{ connections, bytes int64 }
+type usage struct {
+	connections, bytes int64
+	large              int64 // the connections that may have maxStreams
+}
 
 func newBudget(limit int64) *budget {
 	return &budget{limit: limit, origin: map[netip.Prefix]usage{}}
 }
 
-// connections returns how many there are in all, and from origin.
-func (b *budget) connections(origin netip.Prefix) (all, its int64) {
+// used returns what is taken in all, and by origin.
+func (b *budget) used(origin netip.Prefix) (all, its usage) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.total.connections, b.origin[origin].connections
+	return b.total, b.origin[origin]
 }
 
 // A lease is one connection's part of a budget. It only grows, as quic-go's
@@ -44,13 +47,13 @@ type lease struct {
 }
 
 // take adds n bytes that the connection cannot do without, if there is room.
-func (l *lease) take(n int64) bool { return l.takeLeaving(n, 0) }
+func (l *lease) take(n int64) bool { return l.takeLeaving(usage{bytes: n}, 0) }
 
 // grow adds n bytes that would make the connection faster, if as much is left
 // for others. A nil lease always grows.
-func (l *lease) grow(n int64) bool { return l == nil || l.takeLeaving(n, max(n, spare)) }
+func (l *lease) grow(n int64) bool { return l == nil || l.takeLeaving(usage{bytes: n}, max(n, spare)) }
 
-func (l *lease) takeLeaving(n, rest int64) bool {
+func (l *lease) takeLeaving(more usage, rest int64) bool {
 	b := l.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -58,10 +61,11 @@ func (l *lease) takeLeaving(n, rest int64) bool {
 	if l.origin.IsValid() {
 		room = min(room, b.limit/8*7-b.origin[l.origin].bytes)
 	}
-	if l.ended || n+rest > room {
+	if l.ended || more.bytes+rest > room {
 		return false
 	}
-	l.add(usage{1 - l.held.connections, n})
+	more.connections = 1 - l.held.connections
+	l.add(more)
 	return true
 }
 
@@ -69,7 +73,7 @@ func (l *lease) end() {
 	l.budget.mu.Lock()
 	defer l.budget.mu.Unlock()
 	l.ended = true
-	l.add(usage{-l.held.connections, -l.held.bytes})
+	l.add(usage{-l.held.connections, -l.held.bytes, -l.held.large})
 }
 
 func (l *lease) add(change usage) {
@@ -78,6 +82,7 @@ func (l *lease) add(change usage) {
 	for _, u := range []*usage{&l.held, &origin, &b.total} {
 		u.connections += change.connections
 		u.bytes += change.bytes
+		u.large += change.large
 	}
 	b.origin[l.origin] = origin
 	if origin.connections == 0 {

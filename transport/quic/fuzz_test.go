@@ -20,7 +20,7 @@ func FuzzOpenings(f *testing.F) {
 		got.note(packet, nil)
 		var want opening
 		if len(packet) >= 1200 && packet[0]>>7 == 1 && packet[0]>>4&3 == 0 && binary.BigEndian.Uint32(packet[1:]) == 1 {
-			want = opening{narrow: len(packet) < 1280, datagrams: packet[6:][packet[5]] == 5}
+			want = opening{narrow: len(packet) < 1280, mode: map[byte]Mode{5: Datagrams, 6: Connections}[packet[6:][packet[5]]]}
 		}
 		if got.of(from) != want || len(got.byAddr) > 1 {
 			t.Errorf("%x showed %+v, want %+v", packet, got.byAddr, want)

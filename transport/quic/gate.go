@@ -41,16 +41,17 @@ const (
 	firstWindow   = 768 << 10
 	crowdedWindow = 64 << 10
 
-	// The streams that a connection may have. A test of many connections needs one
-	// on each, so only an address's first few get the most.
+	// The streams that a connection may have. The most are costly, so only a few of
+	// an address's connections have them at once.
 	maxStreams     = 2048
 	usualStreams   = 128
 	crowdedStreams = 32
 	firstOfAddress = 4
 
-	// The first connections may get firstWindow and maxStreams. Beyond crowd, they
-	// get crowdedStreams, and a client must prove its address before it gets any
-	// state, which costs it a round trip. Both numbers grow with the budget.
+	// The first connections may get firstWindow, and as many may have maxStreams.
+	// Beyond crowd, the others get crowdedStreams, and a client must prove its address
+	// before it gets any state, which costs it a round trip. Both numbers grow with
+	// the budget.
 	first = 12
 	crowd = 64
 )
@@ -70,16 +71,16 @@ func newGate(maxMemory int64) *gate {
 }
 
 func (g *gate) count() int64 {
-	all, _ := g.connections(netip.Prefix{})
-	return all
+	all, _ := g.used(netip.Prefix{})
+	return all.connections
 }
 
 func (g *gate) crowded() bool { return g.count() >= crowd*g.scale }
 
 // admit returns the configuration of a new connection, or refuses it.
-func (g *gate) admit(client net.Addr, datagrams bool) (*quicgo.Config, error) {
+func (g *gate) admit(client net.Addr, mode Mode) (*quicgo.Config, error) {
 	l := &lease{budget: g.budget, origin: originOf(client)}
-	all, its := g.connections(l.origin)
+	all, its := g.used(l.origin)
 	if !l.take(connectionCost + dataCost(crowdedWindow+firstFlight) + crowdedStreams*streamCost) {
 		return nil, errors.New("no memory for another connection")
 	}
@@ -87,23 +88,20 @@ func (g *gate) admit(client net.Addr, datagrams bool) (*quicgo.Config, error) {
 
 	config := newConfig()
 	config.MaxIncomingStreams = crowdedStreams
-	offer := func(streams int64) {
-		if l.grow((streams - config.MaxIncomingStreams) * streamCost) {
-			config.MaxIncomingStreams = streams
-		}
-	}
-	if !datagrams && all < crowd*g.scale {
-		offer(usualStreams)
-		if all < first*g.scale && its < firstOfAddress*g.scale {
-			offer(maxStreams)
-		}
+	large := usage{bytes: (maxStreams - crowdedStreams) * streamCost, large: 1}
+	switch {
+	// The last eighth of the budget is worth more as connections.
+	case mode == Streams && all.large < first*g.scale && its.large < firstOfAddress*g.scale && l.takeLeaving(large, max(spare, g.limit/8)):
+		config.MaxIncomingStreams = maxStreams
+	case mode == Streams && all.connections < crowd*g.scale && l.grow((usualStreams-crowdedStreams)*streamCost):
+		config.MaxIncomingStreams = usualStreams
 	}
 	l.streams = config.MaxIncomingStreams
 	config.MaxIncomingUniStreams = 1 // for the farewell
 	config.RequireStreamCreditRelease = true
 	config.KeepAlivePeriod = 0 // that is up to the client
 	config.InitialConnectionReceiveWindow = crowdedWindow
-	if !datagrams && all < first*g.scale && l.grow(dataCost(firstWindow-crowdedWindow)) {
+	if mode != Datagrams && all.connections < first*g.scale && l.grow(dataCost(firstWindow-crowdedWindow)) {
 		config.InitialConnectionReceiveWindow = firstWindow
 	}
 	config.AllowConnectionWindowIncrease = func(_ *quicgo.Conn, by uint64) bool { return l.grow(dataCost(int64(by))) }

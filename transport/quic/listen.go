@@ -125,12 +125,12 @@ func (lc ListenConfig) listen(c net.PacketConn, config *tls.Config, release func
 
 func (l *listener) config(client *quicgo.ClientInfo) (*quicgo.Config, error) {
 	opening := l.openings.of(client.RemoteAddr)
-	config, err := l.gate.admit(client.RemoteAddr, opening.datagrams)
+	config, err := l.gate.admit(client.RemoteAddr, opening.mode)
 	if err != nil {
 		return nil, err
 	}
 	config.InitialPacketSize = opening.packetSize()
-	if opening.datagrams {
+	if opening.mode == Datagrams {
 		config.Tracer = countDrops
 	}
 	return config, nil

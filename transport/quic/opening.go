@@ -2,6 +2,7 @@ package quic
 
 import (
 	"net"
+	"slices"
 	"sync"
 )
 
@@ -14,22 +15,25 @@ const (
 	narrowPacket = 1200
 	widePacket   = 1280
 
-	// datagramIDLength marks a datagram connection. quic-go's default is 4.
-	datagramIDLength = 5
-
 	// maxOpenings is four times quic-go's queue of packets for new connections.
 	maxOpenings = 4096
 )
 
+// idLengths marks each mode. That of Streams is quic-go's default.
+var idLengths = []int{Streams: 4, Datagrams: 5, Connections: 6}
+
 // An opening is what a client's Initial packet showed.
-type opening struct{ narrow, datagrams bool }
+type opening struct {
+	narrow bool
+	mode   Mode
+}
 
 // packetSize returns the server's InitialPacketSize.
 func (o opening) packetSize() uint16 {
 	switch {
 	case o.narrow:
 		return narrowPacket
-	case o.datagrams:
+	case o.mode == Datagrams:
 		// Unless it is set, quic-go returns to narrow packets when the client's
 		// address changes, and refuses the line's larger datagrams.
 		return widePacket
@@ -49,13 +53,14 @@ func (o *openings) note(packet []byte, from net.Addr) {
 		return
 	}
 	sourceIDLength := packet[6+int(packet[5])] // it follows the destination's ID
+	mode := max(Streams, Mode(slices.Index(idLengths, int(sourceIDLength))))
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	// An entry is needed only until quic-go has handled its packet.
 	if o.byAddr == nil || len(o.byAddr) == maxOpenings {
 		o.byAddr = map[string]opening{}
 	}
-	o.byAddr[from.String()] = opening{narrow: len(packet) < widePacket, datagrams: sourceIDLength == datagramIDLength}
+	o.byAddr[from.String()] = opening{narrow: len(packet) < widePacket, mode: mode}
 }
 
 func (o *openings) of(addr net.Addr) opening {

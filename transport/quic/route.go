@@ -29,10 +29,7 @@ type endpoint struct {
 
 func newEndpoint(c net.PacketConn, mode Mode) *endpoint {
 	s := &socket{PacketConn: c, datagrams: func() bool { return mode == Datagrams }}
-	t := &quicgo.Transport{Conn: s.forQUIC()}
-	if mode == Datagrams {
-		t.ConnectionIDLength = datagramIDLength
-	}
+	t := &quicgo.Transport{Conn: s.forQUIC(), ConnectionIDLength: idLengths[mode]}
 	return &endpoint{t, s, newSocketDrops(c)}
 }
 

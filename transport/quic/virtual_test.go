@@ -309,13 +309,13 @@ func TestCrowdedListenerValidatesAddresses(t *testing.T) {
 		}
 		alone := roundTrips()
 		for range crowd {
-			_, err := w.ln.(*listener).gate.admit(nil, false)
+			_, err := w.ln.(*listener).gate.admit(nil, Streams)
 			must(t, err)
 		}
 		if crowded := roundTrips(); alone != 1 || crowded != 2 {
 			t.Errorf("%d round trips alone and %d in a crowd, want 1 and 2", alone, crowded)
 		}
-		fill(w.ln.(*listener).gate, nil, false)
+		fill(w.ln.(*listener).gate, nil, Streams)
 		client, err := speedtest.NewClient(speedtest.Config{}, d)
 		must(t, err)
 		if _, err := client.Run(t.Context()); !errors.Is(err, speedtest.ErrBusy) || !strings.Contains(err.Error(), "full") {
