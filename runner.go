@@ -249,8 +249,8 @@ func (r *runner) dial(ctx context.Context, addr netip.AddrPort) (*line.Line, err
 		return dialled.Use(line.Options{FastPaths: !r.config.NoFastPaths, Bulk: true}), nil
 	case ctx.Err() != nil:
 		err = measure.Ended(ctx)
-		if d, ok := r.dialer.(interface{ ExplainSilence() string }); ok && measure.CodeOf(err) == measure.TimedOut {
-			err = fmt.Errorf("%w: %s", err, d.ExplainSilence())
+		if d, ok := r.dialer.(interface{ ExplainTimeout(error) error }); ok && measure.CodeOf(err) == measure.TimedOut {
+			err = d.ExplainTimeout(err)
 		}
 	case op != nil && op.Op == "dial":
 		return nil, err

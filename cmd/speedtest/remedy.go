@@ -8,6 +8,7 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/internal/sock"
+	"github.com/speedtest/speedtest/transport/quic"
 )
 
 // remedy names what may mend a failure to reach a server, or is nil. With udp, datagrams
@@ -22,6 +23,8 @@ func (f dialFlags) remedy(err error, udp bool) error {
 		return errors.New("to trust this server, give --pin with the fingerprint that it printed, or --ca; --sni sets the name to expect")
 	case errors.As(err, new(tls.RecordHeaderError)):
 		return errors.New("leave out --tls, or start the server with it")
+	case errors.Is(err, quic.ErrNoStream):
+		return errors.New("give --quic-connections, so that each stream has a connection of its own, or use fewer streams, or try later")
 	case encrypted:
 	case udp && sock.IsRefused(err):
 		return errors.New("nothing takes UDP on that port: the server is not running, or was started with --tls, which the client then needs too")

@@ -61,6 +61,7 @@ type dialer struct {
 
 	handshakes chan struct{} // holds one token for each that is under way
 	answered   atomic.Value  // the address of the last connection, as a string
+	connected  atomic.Bool   // whether the latest session finished its handshake
 	width      width
 
 	mu     sync.Mutex
@@ -86,8 +87,21 @@ func (d *dialer) String() string {
 	return "quic " + d.addr
 }
 
-// ExplainSilence gives a client the likely cause of a dial that timed out.
-func (d *dialer) ExplainSilence() string { return "no QUIC server is there, or UDP is blocked" }
+// ExplainTimeout gives a client the error of a dial that timed out.
+func (d *dialer) ExplainTimeout(err error) error {
+	if d.mode == Streams && d.connected.Load() {
+		return ErrNoStream // there is nothing else to wait for
+	}
+	return fmt.Errorf("%w: %s", err, d.silence())
+}
+
+// silence returns the likely cause of a handshake that is not answered.
+func (d *dialer) silence() string {
+	if d.answered.Load() != nil {
+		return "it has answered before, so it is overloaded or gone, or the path is down"
+	}
+	return "no QUIC server is there, or UDP is blocked"
+}
 
 // A session is the life of one connection. It belongs to no one Dial, so that
 // cancelling one does not fail the others that wait for the same handshake.
@@ -125,7 +139,7 @@ func (d *dialer) open(ctx context.Context, s *session) (transport.Line, error) {
 	case <-s.ready:
 	case <-ctx.Done():
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			return nil, fmt.Errorf("no answer to the handshake: %s: %w", d.ExplainSilence(), ctx.Err())
+			return nil, fmt.Errorf("no answer to the handshake: %s: %w", d.silence(), ctx.Err())
 		}
 		return nil, ctx.Err()
 	}
@@ -150,6 +164,7 @@ func (d *dialer) join(ctx context.Context) *session {
 	if s == nil || s.broken() {
 		ctx, end := context.WithCancel(context.WithoutCancel(ctx))
 		s = &session{end: end, ready: make(chan struct{}), gone: make(chan struct{})}
+		d.connected.Store(false)
 		go d.run(ctx, s)
 	}
 	if d.mode == Streams {
@@ -193,6 +208,7 @@ func (d *dialer) run(ctx context.Context, s *session) {
 	}
 	defer c.close()
 	s.link = &link{conn: c.Conn, socketDrops: c.socketDrops}
+	d.connected.Store(true)
 	close(s.ready)
 
 	select {

@@ -10,10 +10,16 @@ import (
 	"time"
 
 	quicgo "github.com/quic-go/quic-go"
+
+	"github.com/speedtest/speedtest/internal/measure"
 )
 
 // streamWait is how long a dial waits for the peer to allow another stream.
 const streamWait = 5 * time.Second
+
+// ErrNoStream means that the peer allows no more streams on a connection. A test's
+// error then matches speedtest.ErrBusy too. [Connections] needs only one on each.
+var ErrNoStream = measure.Busy.Errorf("the peer allows no more streams on this QUIC connection")
 
 // A streamLine is one bidirectional stream.
 type streamLine struct {
@@ -39,7 +45,7 @@ func (k *link) openStream(ctx context.Context, release func()) (*streamLine, err
 	case err == nil:
 		return newStreamLine(k, stream, release), nil
 	case ctx.Err() == nil && limited.Err() != nil:
-		return nil, fmt.Errorf("open a QUIC stream: the peer allowed no more on this connection within %v", streamWait)
+		return nil, ErrNoStream
 	default:
 		return nil, fmt.Errorf("open a QUIC stream: %w", explainEnd(err))
 	}

@@ -71,3 +71,39 @@ func TestHalfOpenHandshakeIsShed(t *testing.T) {
 		}
 	})
 }
+
+func TestTimingOutForWantOfAStreamMeansBusy(t *testing.T) {
+	serverConfig, config := configs(t)
+	ln, err := Listen("127.0.0.1:0", serverConfig)
+	must(t, err)
+	defer ln.Close()
+	d := Dialer(ln.Addr().String(), Streams, config)
+	for range maxStreams {
+		line, err := d.Dial(t.Context())
+		must(t, err)
+		defer line.Close()
+	}
+	client, err := speedtest.NewClient(speedtest.Config{ConnectTimeout: 50 * time.Millisecond}, d)
+	must(t, err)
+	if _, err = client.Run(t.Context()); !errors.Is(err, speedtest.ErrBusy) || !errors.Is(err, ErrNoStream) || strings.Contains(err.Error(), "no reply") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAServerThatHasAnsweredIsNotCalledAbsent(t *testing.T) {
+	for _, mode := range []Mode{Streams, Connections, Datagrams} {
+		inWorld(t, func(t *testing.T, w *world) {
+			d := w.dialer(mode)
+			line, server := connect(t, d, w.ln)
+			line.Close()
+			server.Close()
+			time.Sleep(time.Second)
+			w.dropEvery.Store(1)
+			client, err := speedtest.NewClient(speedtest.Config{}, d)
+			must(t, err)
+			if _, err = client.Run(t.Context()); !errors.Is(err, speedtest.ErrTimeout) || !strings.Contains(err.Error(), "answered before") {
+				t.Errorf("mode %d: %v", mode, err)
+			}
+		})
+	}
+}

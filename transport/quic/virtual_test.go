@@ -16,6 +16,7 @@ import (
 	"github.com/quic-go/quic-go/testutils/simnet"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -287,7 +288,7 @@ func TestStreamsOfOneConnectionAreLimited(t *testing.T) {
 			defer line.Close()
 		}
 		first.Close()
-		if _, err := d.Dial(t.Context()); err == nil || !strings.Contains(err.Error(), "allowed no more") {
+		if _, err := d.Dial(t.Context()); measure.CodeOf(err) != measure.Busy || !errors.Is(err, ErrNoStream) {
 			t.Fatalf("over the limit: %v", err)
 		}
 		server.Close()
