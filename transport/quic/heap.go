@@ -14,6 +14,9 @@ const (
 	checkEvery   = 256
 	recheckEvery = 16
 
+	// handshakeBytes covers what a client sends to connect, which is never read.
+	handshakeBytes = 8 << 10
+
 	// releaseWait is for the server to close the lines of ended connections.
 	releaseWait = 50 * time.Millisecond
 )
@@ -38,8 +41,12 @@ func (g *heapGuard) check(packets int) {
 	if metrics.Read(live); int64(live[0].Value.Uint64()) <= g.limit {
 		return
 	}
+	suspects := g.suspects()
+	if len(suspects) == 0 {
+		return // the heap is not our clients' doing
+	}
 	g.packets = recheckEvery
-	for _, k := range g.suspects() {
+	for _, k := range suspects {
 		go k.abandon()
 	}
 	time.Sleep(releaseWait)
@@ -47,18 +54,18 @@ func (g *heapGuard) check(packets int) {
 }
 
 // suspects returns the connections of the address that has sent the most beyond
-// what was read.
+// what was read, if any has.
 func (g *heapGuard) suspects() []*link {
 	links, unread := map[netip.Prefix][]*link{}, map[netip.Prefix]int64{}
 	for key := range g.links.Range {
 		k := key.(*link)
 		s, read := k.conn.ConnectionStats(), k.read.Load()
-		overhead := (read + int64(s.BytesSent)) / 16 // headers and acknowledgements
+		overhead := handshakeBytes + (read+int64(s.BytesSent))/16 // headers and acknowledgements
 		links[k.lease.origin] = append(links[k.lease.origin], k)
 		unread[k.lease.origin] += max(0, int64(s.BytesReceived)-read-overhead)
 	}
 	var worst []*link
-	most := int64(-1)
+	var most int64
 	for origin, n := range unread {
 		if n > most {
 			worst, most = links[origin], n

@@ -1,7 +1,6 @@
 package quic
 
 import (
-	"io"
 	"net/netip"
 	"runtime"
 	"strings"
@@ -17,10 +16,26 @@ func TestLargeHeapEndsConnections(t *testing.T) {
 	must(t, err)
 	defer ln.Close()
 	runtime.GC() // measures the live heap
-	client, server := connect(t, Dialer(ln.Addr().String(), Streams, config), ln)
-	go func() { _, _ = io.Copy(io.Discard, server) }() // until the connection ends
+	client, _ := connect(t, Dialer(ln.Addr().String(), Streams, config), ln)
 	if _, err := client.Write(make([]byte, 8<<20)); measure.CodeOf(err) != measure.Busy {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestLargeHeapSparesThoseWithNothingUnread(t *testing.T) {
+	for _, text := range []string{"x", strings.Repeat("x", 200_000)} {
+		inWorld(t, func(t *testing.T, w *world) {
+			client, server := connect(t, w.dialer(Streams), w.ln)
+			write(t, client, text)
+			expect(t, server, text)
+			runtime.GC() // measures the live heap
+			g := &heapGuard{limit: 1}
+			g.links.Store(server.(*streamLine).link, nil)
+			start := time.Now()
+			if g.check(1); ended(connOf(server)) || time.Since(start) > 0 {
+				t.Errorf("after %d bytes, it waited %v, and ended is %t", len(text), time.Since(start), ended(connOf(server)))
+			}
+		})
 	}
 }
 

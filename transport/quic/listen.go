@@ -36,10 +36,10 @@ type ListenConfig struct {
 	MaxMemory int64
 
 	// MaxHeap, if set, is a last resort against clients that make quic-go hold more
-	// than was reserved. While the whole process's live heap is larger, the listener
-	// reads slowly, forces collections, and ends the connections of one address
-	// after another, starting with the one that has the most unread data. Set it
-	// above all that the program needs.
+	// than was reserved. While the whole process's live heap is larger and an address
+	// has unread data, the listener reads slowly, forces collections, and ends the
+	// connections of the address that has the most. Set it above all that the
+	// program needs.
 	MaxHeap int64
 }
 
