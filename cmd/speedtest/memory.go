@@ -9,8 +9,12 @@ import (
 )
 
 const (
-	// spareMemory is what a server holds outside --max-memory, for large buffers.
-	spareMemory = 64 << 20
+	// spareMemory is the most heap that a server holds outside --max-memory: large buffers,
+	// random bytes, lines that are not running, and output. docs/server.md has the table.
+	spareMemory = (64 + 64 + 100 + 32) << 20
+	// usualSpare is the large buffers alone. Garbage must not fill the room of the rest,
+	// since a TCP server's kernel buffers come on top.
+	usualSpare = 64 << 20
 	// minQUICMemory is the least that a QUIC listener takes.
 	minQUICMemory = 32 << 20
 	// Memory is given back every idleCheck if the runtime holds more than idleMemory, and no
@@ -24,7 +28,7 @@ const (
 // test left behind: a process that allocates nothing would keep that for minutes.
 func tendMemory(lines int64, idle func() bool) {
 	if debug.SetMemoryLimit(-1) == math.MaxInt64 {
-		debug.SetMemoryLimit(lines + spareMemory)
+		followHeap(lines + usualSpare)
 	}
 	if idle == nil {
 		return
@@ -44,4 +48,18 @@ func tendMemory(lines int64, idle func() bool) {
 			}
 		}
 	}()
+}
+
+// followHeap sets the memory limit now and after each collection: to least, or an eighth
+// above what is in use. Under a limit that it cannot meet, the collector would never rest.
+func followHeap(least int64) {
+	m := []metrics.Sample{
+		{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/total:bytes"},
+		{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/free:bytes"}, {Name: "/memory/classes/heap/released:bytes"},
+	}
+	metrics.Read(m)
+	bytes := func(i int) int64 { return int64(m[i].Value.Uint64()) }
+	used := bytes(0) + bytes(1) - bytes(2) - bytes(3) - bytes(4) // the live objects, and all that is not for objects
+	debug.SetMemoryLimit(max(least, used+used/8))
+	runtime.AddCleanup(new(*byte), followHeap, least)
 }
