@@ -20,7 +20,7 @@ const maxSaved = 512 << 20
 // Read decodes the one result that [NewJSON] or [NewJSONLines] wrote, from up
 // to 512 MiB of UTF-8, or of UTF-16 with a byte-order mark. It ignores keys that
 // it does not know, and refuses a newer [speedtest.Schema] or a result from which
-// a figure has been removed.
+// a figure has been removed, or in which a count or a time is negative.
 func Read(r io.Reader) (*speedtest.Result, error) {
 	limited := &io.LimitedReader{R: transform.NewReader(r, unicode.BOMOverride(transform.Nop)), N: maxSaved + 1}
 	res, err := readValues(json.NewDecoder(limited))

@@ -2,20 +2,24 @@ package report
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/stats"
 )
 
 // checkShape refuses a result that lacks a key which is always saved, since decoding
-// would make it zero. That also keeps each entry of a list near its size in memory.
+// would make it zero. That also keeps each entry of a list near its size in memory. It
+// refuses a negative figure too, which would meet any maximum.
 //
 // So a key that is added to the schema must be omitempty or omitzero. The text must be
 // valid JSON.
@@ -57,11 +61,17 @@ func keysOf(t reflect.Type) (keys []key) {
 // maxValue bounds a text or a list of numbers. The longest has a count for each stream.
 const maxValue = 32 * speedtest.MaxStreams
 
-// A skipped takes any value, and keeps only its length.
-type skipped struct{ length int }
+// A skipped takes any value, and keeps only its length and sign.
+type skipped struct {
+	length   int
+	negative bool
+}
 
 func (s *skipped) UnmarshalJSON(text []byte) error {
-	s.length = len(text)
+	if s.length = len(text); text[0] == '-' {
+		n, _ := strconv.ParseFloat(string(text), 64) // out of range, it is infinite
+		s.negative = n < 0
+	}
 	return nil
 }
 
@@ -77,14 +87,14 @@ func (w *shapeWalker) value(k *key) (present bool, err error) {
 		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](w.Decode(&count)); ok {
 			return false, wrongType(w.here(), wrong)
 		}
-		return count != nil, nil
+		return count != nil, w.checkSign(orZero(count) < 0)
 	}
 	if k.keys == nil {
 		var value *skipped
 		if err = w.Decode(&value); orZero(value).length > maxValue {
 			err = fmt.Errorf("its key %q holds more than a test can save", w.here())
 		}
-		return value != nil, err
+		return value != nil, cmp.Or(err, w.checkSign(orZero(value).negative))
 	}
 	token, err := w.Token()
 	switch token {
@@ -94,6 +104,17 @@ func (w *shapeWalker) value(k *key) (present bool, err error) {
 		err = w.list(k)
 	}
 	return token != nil, err
+}
+
+// signedKey matches the figures that are differences. An interval's loss falls when
+// packets prove only late.
+var signedKey = regexp.MustCompile(`added_us$|_with_clock_offset_us\.|\]\.lost_packets$`)
+
+func (w *shapeWalker) checkSign(negative bool) error {
+	if negative && !signedKey.MatchString(w.here()) {
+		return fmt.Errorf("its key %q is negative", w.here())
+	}
+	return nil
 }
 
 func (w *shapeWalker) object(keys []key) error {
@@ -147,23 +168,50 @@ func (w *shapeWalker) here() string { return strings.TrimPrefix(strings.Join(w.p
 // checkOptional refuses a result that lacks a key which its other keys imply, where
 // that would show as a zero or let a gate pass.
 func checkOptional(res *speedtest.Result) error {
-	for direction, flow := range res.Flows {
-		switch {
-		case flow.Timing != "" && flow.Rate == 0:
-			return missingKey(string(direction) + ".bits_per_second")
-		case flow.Receiver.Packets > 0 && res.Settings.Mode == "":
-			return missingKey("settings.mode")
+	var uploads, downloads []*speedtest.Flow
+	for _, stream := range res.Streams {
+		uploads, downloads = append(uploads, stream.Upload), append(downloads, stream.Download)
+	}
+	if err := cmp.Or(
+		checkTotal(res.Settings, speedtest.Upload, res.Upload, uploads),
+		checkTotal(res.Settings, speedtest.Download, res.Download, downloads),
+	); err != nil {
+		return err
+	}
+	latency := orZero(res.Latency)
+	if loaded := orZero(latency.Loaded); loaded.Lost > 0 && loaded.Received > 0 && len(latency.Intervals) == 0 {
+		return missingKey("latency.intervals") // they show outages
+	}
+	return nil
+}
+
+// checkTotal is checkOptional for one direction. A test that failed may lack any part
+// of that, but not one which a stream has.
+func checkTotal(s speedtest.Settings, direction speedtest.Direction, total *speedtest.Flow, streams []*speedtest.Flow) error {
+	flow := orZero(total)
+	timed := flow.Timing != ""
+	asked, sent, paused, received := s.Direction == direction || s.Direction == speedtest.Bidirectional, false, false, timed
+	for _, stream := range streams {
+		if stream != nil {
+			asked, sent, paused = true, sent || stream.Sender != stats.Sent{}, paused || stream.Sender.Paused > 0
+			received = received || stream.Receiver != stats.Received{}
 		}
 	}
-	latency, both := orZero(res.Latency), res.Settings.Direction == speedtest.Bidirectional
-	loaded := orZero(latency.Loaded)
-	switch {
-	case both && res.Upload == nil && res.Download != nil:
-		return missingKey("upload")
-	case both && res.Upload != nil && res.Download == nil:
-		return missingKey("download")
-	case loaded.Lost > 0 && loaded.Received > 0 && len(latency.Intervals) == 0: // they show outages
-		return missingKey("latency.intervals")
+	switch name := string(direction); {
+	case asked && total == nil:
+		return missingKey(name)
+	case sent && flow.Sender == stats.Sent{}:
+		return missingKey(name + ".sender")
+	case paused && flow.Sender.Paused == 0:
+		return missingKey(name + ".sender.paused_s")
+	case received && flow.Receiver == stats.Received{}:
+		return missingKey(name + ".receiver")
+	case timed && flow.Rate == 0:
+		return missingKey(name + ".bits_per_second")
+	case timed && flow.Elapsed == 0:
+		return missingKey(name + ".seconds")
+	case flow.Receiver.Packets > 0 && s.Mode == "":
+		return missingKey("settings.mode")
 	}
 	return nil
 }

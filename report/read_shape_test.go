@@ -3,6 +3,8 @@ package report
 import (
 	"encoding/json"
 	"maps"
+	"math"
+	"reflect"
 	"runtime"
 	"slices"
 	"strings"
@@ -10,6 +12,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/stats"
 )
 
 // eachKey calls f for every member of every object in a decoded JSON value.
@@ -86,5 +89,84 @@ func TestListsOfEmptyEntriesAreRefusedInLittleMemory(t *testing.T) {
 		if used := after.TotalAlloc - before.TotalAlloc; used > 8*uint64(len(saved)) && c.entry != `{"id":0}` {
 			t.Errorf("%s of %s: %d bytes for a file of %d", c.list, c.entry, used, len(saved))
 		}
+	}
+}
+
+// withStream is a sample whose stream has the figures of its totals, as a real one has.
+func withStream(direction speedtest.Direction) *speedtest.Result {
+	res := sample(1)
+	res.Upload.Sender.Paused = time.Second
+	res.Settings.Direction, res.Streams = direction, []speedtest.Stream{{Upload: res.Upload, Download: res.Download}}
+	switch direction {
+	case speedtest.Upload:
+		res.Download, res.Streams[0].Download = nil, nil
+	case speedtest.Download:
+		res.Upload, res.Streams[0].Upload = nil, nil
+	}
+	return res
+}
+
+// edited saves res with a value at a path of keys and indexes. Nil removes the key.
+func edited(t *testing.T, res *speedtest.Result, path string, value any) string {
+	t.Helper()
+	var saved any
+	if err := json.Unmarshal([]byte(render(t, "json", res)), &saved); err != nil {
+		t.Fatal(err)
+	}
+	at, keys := saved, strings.Split(path, ".")
+	for _, key := range keys[:len(keys)-1] {
+		key, isList := strings.CutSuffix(key, "[0]")
+		if at = at.(map[string]any)[key]; isList {
+			at = at.([]any)[0]
+		}
+	}
+	if object, key := at.(map[string]any), keys[len(keys)-1]; value == nil {
+		delete(object, key)
+	} else {
+		object[key] = value
+	}
+	text, _ := json.Marshal(saved)
+	return string(text)
+}
+
+func TestRemovedPartsOfAFlowAreNamed(t *testing.T) {
+	check := func(res *speedtest.Result, path string) {
+		t.Helper()
+		if _, err := Read(strings.NewReader(edited(t, res, path, nil))); err == nil || !strings.Contains(err.Error(), `"`+path+`" is missing`) {
+			t.Errorf("%s without %s: %v", res.Settings.Direction, path, err)
+		}
+	}
+	for _, direction := range []speedtest.Direction{speedtest.Upload, speedtest.Download, speedtest.Bidirectional} {
+		whole, cut, streamless := withStream(direction), withStream(direction), withStream(direction)
+		streamless.Streams = nil
+		for name, flow := range cut.Flows {
+			flow.Rate, flow.Timing = 0, ""
+			for _, part := range []string{"", ".receiver", ".sender", ".seconds"} {
+				check(whole, string(name)+part)
+			}
+			check(cut, string(name)+".receiver")
+			check(streamless, string(name))
+			check(streamless, string(name)+".receiver")
+		}
+	}
+	check(withStream(speedtest.Upload), "upload.sender.paused_s")
+}
+
+func TestOnlyDifferencesMayBeNegative(t *testing.T) {
+	res := withStream(speedtest.Bidirectional)
+	for _, path := range []string{
+		"upload.receiver.lost_packets", "upload.receiver.local_drops", "download.sender.bytes", "upload.sender.paused_s", "upload.bits_per_second",
+		"upload.intervals[0].packets", "streams[0].upload.receiver.lost_packets", "settings.streams", "client_cpu_cores",
+		"latency.loaded.sent", "latency.loaded.rtt_us.p99", "latency.idle.rtt_histogram[0].count", "latency.intervals[0].sent",
+	} {
+		if _, err := Read(strings.NewReader(edited(t, res, path, -1))); err == nil || !strings.Contains(err.Error(), `"`+path+`" is negative`) {
+			t.Errorf("%s: %v", path, err)
+		}
+	}
+	res.Latency.Added, res.Upload.Intervals[0].Lost = new(-ms), new(int64(-1))
+	res.Latency.Idle.UpstreamDelay, res.Latency.Idle.DownstreamDelay = &stats.Distribution{Min: -ms}, &stats.Distribution{P50: -ms}
+	res.ClientCPU = new(math.Copysign(0, -1))
+	if got, err := Read(strings.NewReader(render(t, "json", res))); err != nil || !reflect.DeepEqual(got, res) {
+		t.Errorf("got %+v, %v", got, err)
 	}
 }

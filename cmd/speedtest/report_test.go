@@ -113,7 +113,9 @@ func TestReportFormatsAndGates(t *testing.T) {
 func TestReportComparesTwo(t *testing.T) {
 	t.Parallel()
 	result := func(name, rate string) string {
-		return tempFile(t, name, `{"schema":1,"success":true,"upload":{"timing":"arrivals","bits_per_second":`+rate+`}}`)
+		return tempFile(t, name, `{"schema":1,"success":true,"settings":{"mode":"tcp","streams":1,"interval_s":1,"verify":false},
+			"upload":{"timing":"arrivals","seconds":1,"bits_per_second":`+rate+`,"receiver":{"source":"peer",
+			"bytes":1,"packets":1,"valid_packets":0,"lost_packets":0,"duplicate_packets":0,"out_of_order_packets":0,"validation_errors":0}}}`)
 	}
 	execute(t, "report", result("a.json", "2e8"), result("b.json", "2.5e8")).
 		expect(exitOK, `A is .*a\.json\nB is .*b\.json`, `Upload rate +200 Mbit/s +250 Mbit/s +\+25\.0%`)
