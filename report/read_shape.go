@@ -178,6 +178,17 @@ func checkOptional(res *speedtest.Result) error {
 	); err != nil {
 		return err
 	}
+	switch e := res.Exchanges; {
+	case e == nil && res.Settings.Workload != speedtest.Bulk:
+		return missingKey("exchanges")
+	case e == nil:
+	case res.Settings.Workload == speedtest.Bulk:
+		return missingKey("settings.workload")
+	case e.PerSecond > 0 && e.Elapsed == 0:
+		return missingKey("exchanges.seconds")
+	case e.RTT != nil && e.LongestStall == nil:
+		return missingKey("exchanges.longest_stall") // it shows outages
+	}
 	latency := orZero(res.Latency)
 	if loaded := orZero(latency.Loaded); loaded.Lost > 0 && loaded.Received > 0 && len(latency.Intervals) == 0 {
 		return missingKey("latency.intervals") // they show outages

@@ -59,6 +59,9 @@ func sieges(kind string) []siege {
 	all := []siege{
 		{name: "reports", harmless: true, clients: []string{"run -P 1000 -b 1k -i 1ms", "run -P 10 -b 1k -i 1ms", "run -P 1000 -b 1k", "ping -q -i 1us"}},
 	}
+	if kind == "quic datagrams" { // each line is a connection, and one address may have about 260
+		all = append(all, siege{name: "connections", clients: append(times(1, "run -P 250 --bidir --verify -b 200k"), "run -P 40 -R -b 0")})
+	}
 	if kind == "udp" || kind == "quic datagrams" {
 		return append(all,
 			siege{name: "lines", clients: times(4, "run -P 1000 --bidir --verify -b 200k")},
