@@ -13,7 +13,10 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/control"
 	"github.com/speedtest/speedtest/internal/extension"
+	"github.com/speedtest/speedtest/internal/measure"
+	"github.com/speedtest/speedtest/internal/spt1"
 	"github.com/speedtest/speedtest/netsim"
 	"github.com/speedtest/speedtest/transport"
 )
@@ -140,21 +143,75 @@ func TestLimitsMoveWithTheLine(t *testing.T) {
 			t.Errorf("a second line at the new address: %v", err)
 		}
 	})
-	virtual(t, "a full address has no room for it", func(t *testing.T) {
-		path := shortPath()
-		conn, dialer := path.ListenPacket()
-		server := &speedtest.Server{Limits: limits}
-		serving(t, server, func() error { return server.ServePacket(conn) })
-		// The first client is held up, so another takes the new address before it has moved.
-		held := wrapped(dialer, func(c net.Conn) transport.Line {
-			return &troubledLine{c, time.Now().Add(900 * ms), time.Now().Add(2 * time.Second), syscall.ENETUNREACH}
+	// Such a line has ten reports a second, and one address may have seven eighths of the budget.
+	long.Interval = 100 * ms
+	for says, limits := range map[string]speedtest.Limits{"for this address": limits, "this address is at its limit on reports": {MaxReports: 20}} {
+		virtual(t, "no room: "+says, func(t *testing.T) {
+			path := shortPath()
+			conn, dialer := path.ListenPacket()
+			server := &speedtest.Server{Limits: limits}
+			serving(t, server, func() error { return server.ServePacket(conn) })
+			// The first client is held up, so another takes the new address before it has moved.
+			held := wrapped(dialer, func(c net.Conn) transport.Line {
+				return &troubledLine{c, time.Now().Add(900 * ms), time.Now().Add(2 * time.Second), syscall.ENETUNREACH}
+			})
+			time.AfterFunc(time.Second, func() { path.Rebind(true) })
+			stop := make(chan func())
+			time.AfterFunc(1100*ms, func() { stop <- inBackground(t, long, dialer) })
+			_, err := attempt(t.Context(), t, long, held)
+			if (<-stop)(); !errors.Is(err, speedtest.ErrBusy) || !strings.Contains(err.Error(), says) {
+				t.Errorf("the line that moved: %v", err)
+			}
 		})
-		time.AfterFunc(time.Second, func() { path.Rebind(true) })
-		stop := make(chan func())
-		time.AfterFunc(1100*ms, func() { stop <- inBackground(t, long, dialer) })
-		_, err := attempt(t.Context(), t, long, held)
-		if (<-stop)(); !errors.Is(err, speedtest.ErrBusy) || !strings.Contains(err.Error(), "for this address") {
-			t.Errorf("the line that moved: %v", err)
+	}
+}
+
+// A slowSocket takes a millisecond for each write, as a full one does.
+type slowSocket struct{ net.PacketConn }
+
+func (c slowSocket) WriteTo(b []byte, to net.Addr) (int, error) {
+	time.Sleep(ms)
+	return c.PacketConn.WriteTo(b, to)
+}
+
+func TestAnUnpacedDownloadFollowsItsClientAsSoon(t *testing.T) {
+	virtual(t, "download", func(t *testing.T) {
+		path, server := shortPath(), new(speedtest.Server)
+		conn, dialer := path.ListenPacket()
+		serving(t, server, func() error { return server.ServePacket(slowSocket{conn}) })
+		time.AfterFunc(1200*ms, func() { path.Rebind(false) })
+		res := succeed(t, speedtest.Config{Direction: speedtest.Download, Rate: speedtest.Unlimited, Duration: 3 * time.Second}, dialer)
+		if res.Download.LongestStall.Length > 400*ms || res.Streams[0].Moves != 1 {
+			t.Errorf("a stall of %+v, with %d moves", res.Download.LongestStall, res.Streams[0].Moves)
+		}
+	})
+}
+
+// An earlier version's client gives no key, so there is nothing to check an answer against.
+func TestAClientWithNoMoveKeyIsNotChallenged(t *testing.T) {
+	virtual(t, "upload", func(t *testing.T) {
+		dialer := servePackets(t, new(speedtest.Server), shortPath())
+		home, elsewhere := must(dialer.Dial(t.Context())).(net.Conn), must(dialer.Dial(t.Context())).(net.Conn)
+		defer home.Close()
+		defer elsewhere.Close()
+		// A machine makes no key unless it is told that its line carries datagrams.
+		spec := measure.Spec{TestID: 7, Streams: 1, PayloadSize: 100, Rate: 8000, Directions: measure.Upload, Lossy: true}
+		spec.Duration, spec.Interval = time.Minute, time.Second
+		client, buf := spt1.NewClient(spec, nil, measure.NewClock(time.Now())), make([]byte, 2000)
+		tell := func(e control.Event) control.Actions { return client.Handle(time.Now(), &e, new(control.Traffic)) }
+		for tell(control.Event{Kind: control.Written}).Phase == control.Greeting {
+			must(home.Write(tell(control.Event{Kind: control.Writable}).Frames[0]))
+			tell(control.Event{Kind: control.Receive, Frame: buf[:must(home.Read(buf))], Arrived: time.Now()})
+		}
+		ack := headerOf(buf)
+		if ack.Type != frame.Ack {
+			t.Fatalf("the server said %v", ack.Type)
+		}
+		ack.Type = frame.Progress
+		must(elsewhere.Write(extension.AppendSealed(nil, ack, nil)))
+		_ = elsewhere.SetReadDeadline(time.Now().Add(time.Second))
+		if n, err := elsewhere.Read(buf); err == nil {
+			t.Errorf("another address drew %v", headerOf(buf[:n]).Type)
 		}
 	})
 }

@@ -120,3 +120,79 @@ func TestUnprovenAddressesCostABoundedAmount(t *testing.T) {
 		t.Errorf("at the end, %d strays and %d bytes held", strays, mux.detours.size)
 	}
 }
+
+// A mover is one line of a Mux that has no socket. Its challenge is the bare nonce, and
+// the answer is "!" and that.
+type mover struct {
+	*sharedLine
+	now    time.Time
+	events []string
+}
+
+func pathOf(name string) Path { return Path{Peer: Peer{Name: name}} }
+
+func newMover(from string) *mover {
+	mux := &Mux{detours: newDetours(), replies: make(chan reply, maxReplies), byKey: map[Key]*sharedLine{}, byPath: map[pathKey]*sharedLine{}}
+	m := &mover{sharedLine: &sharedLine{mux: mux, key: Key{Test: 1}, ended: make(chan struct{})}, now: time.Now()}
+	m.feed = func(message Message) { m.events = append(m.events, string(message.Data)) }
+	m.follower = &Follower{
+		Challenge: bytes.Clone,
+		Answer: func(d, nonce []byte) func() bool {
+			if d[0] != '!' {
+				return nil
+			}
+			return func() bool { return bytes.Equal(d[1:], nonce) }
+		},
+		Held:  func([]byte) func() { return func() { m.events = append(m.events, "proven") } },
+		Moved: func(net.Addr) { m.events = append(m.events, "moved") },
+	}
+	m.path.Store(new(pathOf(from)))
+	mux.place(m.sharedLine, pathOf(from), true)
+	return m
+}
+
+// send returns the answer to any challenge that the datagram draws.
+func (m *mover) send(from, datagram string) (answer string) {
+	m.mux.follow(m.sharedLine, Message{Data: []byte(datagram), Time: m.now}, pathOf(from))
+	if len(m.mux.replies) == 0 {
+		return ""
+	}
+	return "!" + string((<-m.mux.replies).datagram)
+}
+
+func TestAMoveLosesNothingFromEitherAddress(t *testing.T) {
+	m := newMover("old")
+	m.send("new", m.send("new", "held"))
+	m.send("old", "late")
+	if want := []string{"moved", "proven", "held", "late"}; !slices.Equal(m.events, want) || m.mux.detours.size != 0 {
+		t.Errorf("got %q, want %q; %d bytes are still held", m.events, want, m.mux.detours.size)
+	}
+}
+
+func TestALostChallengeIsRepeated(t *testing.T) {
+	m := newMover("old")
+	first := m.send("new", "1")
+	m.now = m.now.Add(challengeGap)
+	if again := m.send("new", "2"); first == "" || again != first {
+		t.Errorf("%q was followed by %q", first, again)
+	}
+}
+
+func TestAProofMovesALineOnlyOnce(t *testing.T) {
+	m := newMover("first")
+	proof := m.send("second", "1")
+	m.send("second", proof)
+	m.send("third", m.send("third", "2"))
+	if m.send("second", proof); m.path.Load().Name != "third" {
+		t.Errorf("the line is at the %s address, after %q", m.path.Load().Name, m.events)
+	}
+}
+
+func TestALineThatHasEndedDoesNotMove(t *testing.T) {
+	m := newMover("old")
+	proof := m.send("new", "held")
+	m.end(net.ErrClosed)
+	if m.send("new", proof); len(m.events) != 0 {
+		t.Errorf("got %q", m.events)
+	}
+}
