@@ -213,14 +213,27 @@ func (l slowLine) Write(b []byte) (n int, err error) {
 }
 
 func TestAnUnpacedSenderDoesNotRaceThroughALostRoute(t *testing.T) {
-	virtual(t, "upload", func(t *testing.T) {
+	upload := func(t *testing.T, warmup, outage time.Duration) *speedtest.Flow {
 		began := time.Now()
 		dialer := wrapped(servePackets(t, new(speedtest.Server), shortPath()), func(conn net.Conn) transport.Line {
-			return slowLine{&troubledLine{conn, began.Add(time.Second), began.Add(2 * time.Second), syscall.ENETUNREACH}}
+			return slowLine{&troubledLine{conn, began.Add(time.Second), began.Add(time.Second + outage), syscall.ENETUNREACH}}
 		})
-		flow := succeed(t, speedtest.Config{Rate: speedtest.Unlimited, Duration: 3 * time.Second}, dialer).Upload
+		return succeed(t, speedtest.Config{Rate: speedtest.Unlimited, Warmup: warmup, Duration: 3 * time.Second}, dialer).Upload
+	}
+	virtual(t, "upload", func(t *testing.T) {
+		flow := upload(t, 0, time.Second)
 		if near(t, "the pause", flow.Sender.Paused, time.Second, 0.1); flow.Receiver.Lost > 30 {
 			t.Errorf("%d were lost", flow.Receiver.Lost)
+		}
+	})
+	virtual(t, "a brief loss makes a brief pause", func(t *testing.T) {
+		if paused := upload(t, 0, 5*ms).Sender.Paused; paused < 4*ms || paused > 10*ms {
+			t.Errorf("the sender paused for %v", paused)
+		}
+	})
+	virtual(t, "a pause in the warm-up does not count", func(t *testing.T) {
+		if paused := upload(t, 2*time.Second, 500*ms).Sender.Paused; paused != 0 {
+			t.Errorf("the sender paused for %v", paused)
 		}
 	})
 }
@@ -259,6 +272,38 @@ func TestLossIsNotTakenForSilence(t *testing.T) {
 		config := speedtest.Config{Direction: direction, Duration: 5 * time.Minute, Rate: 200_000}
 		if paused := only(succeed(t, config, servePackets(t, new(speedtest.Server), symmetric(netsim.Link{Delay: 20 * ms, Loss: 0.3})))).Sender.Paused; paused != 0 {
 			t.Errorf("the sender paused for %v", paused)
+		}
+	})
+}
+
+func TestSilenceAllowsForALongRoundTrip(t *testing.T) {
+	eachWay(t, func(t *testing.T, direction speedtest.Direction) {
+		link := netsim.Link{Delay: time.Second}
+		path, config := symmetric(link), speedtest.Config{Direction: direction, Duration: 12 * time.Second, Rate: 200_000}
+		config.OnStart = func() {
+			interrupt(path, link, link, netsim.OutageSilent, netsim.OutageSilent, 3*time.Second, 4*time.Second)
+		}
+		if paused := only(succeed(t, config, servePackets(t, new(speedtest.Server), path))).Sender.Paused; paused != 0 {
+			t.Errorf("the sender paused for %v", paused)
+		}
+	})
+}
+
+func TestManyStreamsAskASilentPeerNoMoreOftenThanAFew(t *testing.T) {
+	virtual(t, "download", func(t *testing.T) {
+		var asked atomic.Int64
+		began := time.Now()
+		up, down := netsim.Link{Observe: func(e netsim.Event) {
+			if e.Sent.Sub(began)/time.Second == 3 {
+				asked.Add(1)
+			}
+		}}, netsim.Link{}
+		path := must(netsim.New(netsim.Config{Up: up, Down: down}))
+		interrupt(path, up, down, 0, netsim.OutageSilent, time.Second, 3*time.Second)
+		config := speedtest.Config{Direction: speedtest.Download, Streams: 100, Duration: 5 * time.Second, Rate: 8000, PayloadSize: 100}
+		// That is 200 a second, and each stream's heartbeat.
+		if succeed(t, config, servePackets(t, new(speedtest.Server), path)); asked.Load() < 200 || asked.Load() > 300 {
+			t.Errorf("the client sent %d frames in a second", asked.Load())
 		}
 	})
 }
@@ -343,6 +388,12 @@ func TestATimedTestOnASlowStreamEndsNearItsTime(t *testing.T) {
 			}
 		})
 	}
+	virtual(t, "frames grow on a fast one", func(t *testing.T) {
+		config := speedtest.Config{Duration: time.Second}
+		if sent := succeed(t, config, serveStreams(t, new(speedtest.Server), symmetric(netsim.Link{Rate: 100 * mbit}))).Upload.Sender; sent.Bytes/sent.Packets < 100<<10 {
+			t.Errorf("sent %+v", sent)
+		}
+	})
 	virtual(t, "a size that was set", func(t *testing.T) {
 		config := speedtest.Config{Duration: time.Second, PayloadSize: 50_000}
 		if sent := succeed(t, config, serveStreams(t, new(speedtest.Server), symmetric(netsim.Link{Rate: mbit}))).Upload.Sender; sent.Bytes != 50_000*sent.Packets {
