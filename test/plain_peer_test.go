@@ -2,11 +2,13 @@ package test
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -184,3 +186,18 @@ func (p plainTest) report(r frame.ReportBody) plainFrame {
 
 // plainError is the ERROR of a server that knows of no test.
 var plainError = plainTest(frame.TCPMode).frame(frame.Error, 0, 0, 0, nil)
+
+// A plain server sends as soon as it has accepted a line, and closes it when it has done.
+func TestAPlainDownloadMayEndBeforeItsOtherLinesAreReady(t *testing.T) {
+	virtual(t, "download", func(t *testing.T) {
+		dialer := serveStreams(t, new(speedtest.Server), symmetric(netsim.Link{Delay: time.Millisecond}))
+		var dialled atomic.Int64
+		slow := transport.DialerFunc(func(ctx context.Context) (transport.Line, error) {
+			if dialled.Add(1) == 2 {
+				time.Sleep(5 * time.Second)
+			}
+			return dialer.Dial(ctx)
+		})
+		succeed(t, speedtest.Config{Plain: true, Direction: speedtest.Download, Streams: 2, Duration: 200 * time.Millisecond, Rate: 10 * mbit}, slow)
+	})
+}

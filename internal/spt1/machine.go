@@ -293,6 +293,8 @@ func (m *Machine) broken() error {
 		doing, err = "writing", out.writeErr
 	case err == nil:
 		return nil
+	case m.phase == control.Ready && m.peer.SentAll && !m.sends():
+		return nil // a plain download that ended before its other lines were ready
 	case m.phase >= control.Running && m.traffic.Ending && !m.traffic.Over():
 		return nil // the engine is about to say so, and the test may have succeeded
 	case m.role == measure.Server && m.traffic.Over() && !out.flushed() && out.writeErr == nil:
