@@ -194,6 +194,20 @@ func TestLatencyAndLoss(t *testing.T) {
 	})
 }
 
+func TestExchanges(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, body := newBench(t, speedtest.Config{Workload: speedtest.Connections, Duration: time.Second, PerSecond: 50}, "edge").scrape("target=edge", "")
+		if problems, err := promlint.New(strings.NewReader(body)).Lint(); err != nil || problems != nil {
+			t.Errorf("against Prometheus's conventions: %v, %v", problems, err)
+		}
+		for _, want := range []string{"speedtest_exchanges_per_second 50", "speedtest_exchanges_failed_ratio 0", `speedtest_rtt_seconds{phase="exchanges",stat="p99"} 0`} {
+			if !strings.Contains(body, "\n"+want+"\n") {
+				t.Errorf("no %s in:\n%s", want, body)
+			}
+		}
+	})
+}
+
 // Two tests take 7.8 s. That leaves a third its 4 s, but no time to connect.
 func TestNoTestStartsAtTheLastMoment(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

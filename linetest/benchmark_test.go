@@ -2,9 +2,11 @@ package linetest
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"math"
+	"runtime"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/cpu"
 	"github.com/speedtest/speedtest/netsim"
 	"github.com/speedtest/speedtest/transport"
 )
@@ -55,6 +58,59 @@ func TestBenchmarkMovesExactlyNPayloads(t *testing.T) {
 		wantMetric(t, got, "MB/s", float64(bytes)/1e6/longest.Seconds())
 		if _, reported := got.Extra["%lost"]; reported != (config.Mode == speedtest.UDP) {
 			t.Errorf("mode %q reports %v", config.Mode, got.Extra)
+		}
+	}
+}
+
+func TestBenchmarkMakesExactlyNExchanges(t *testing.T) {
+	for _, workload := range []speedtest.Workload{speedtest.RequestResponse, speedtest.Connections} {
+		var res *speedtest.Result
+		got := measure(t, 1001, func(b *testing.B) {
+			res = Benchmark(b, Pairs(b, pipe), speedtest.Config{Workload: workload, Streams: 3})
+		})
+		e := res.Exchanges
+		if got.N != 1001 || e.Count != 1001 || res.Settings.PayloadSize != speedtest.DefaultRequestSize {
+			t.Fatalf("%s: %+v", workload, e)
+		}
+		for unit, want := range map[string]float64{"ns/op": float64(e.Elapsed) / 1001, "exchanges/s": e.PerSecond, "p50-ns": float64(e.RTT.P50), "p99-ns": float64(e.RTT.P99)} {
+			wantMetric(t, got, unit, want)
+		}
+	}
+}
+
+func TestAFailedExchangeFailsABenchmarkAndACheck(t *testing.T) {
+	config := speedtest.Config{Workload: speedtest.Connections}
+	fifthFails := func(tb testing.TB) transport.Dialer {
+		var dials atomic.Int64
+		return Pairs(tb, func() (client, server transport.Line, err error) {
+			if dials.Add(1) == 5 {
+				return nil, nil, errors.New("no room")
+			}
+			return pipe()
+		})
+	}
+	if got := measure(t, 10, func(b *testing.B) { Benchmark(b, fifthFails(b), config) }); got.N != 0 {
+		t.Errorf("the benchmark gave %v", got)
+	}
+	wantText(t, failureOf(t, func(tb testing.TB) { Check(tb, fifthFails(tb), Options{Config: config}) }), "failed exchanges", "no room")
+	Check(t, Pairs(t, pipe), Options{Config: config})
+}
+
+func TestBenchmarkCountsTheTunnelsCPU(t *testing.T) {
+	const work = 2 * time.Millisecond
+	for unit, config := range map[string]speedtest.Config{"cpu-ns/B": {PayloadSize: 1000}, "cpu-ns/op": {Workload: speedtest.RequestResponse, PayloadSize: 1}} {
+		got := measure(t, 50, func(b *testing.B) {
+			Benchmark(b, Pairs(b, broken(b, pipe, func(h *hooked, _ func() (int, error)) {
+				h.write = func(p []byte) (int, error) {
+					for meter, used := cpu.Start(), time.Duration(0); used < work; used, _ = meter.Used() {
+						runtime.Gosched()
+					}
+					return h.line.Write(p)
+				}
+			})), config)
+		})
+		if each := time.Duration(got.Extra[unit] * float64(config.PayloadSize)); each < work/2 || each > 50*work {
+			t.Errorf("%v of work in each write shows as %v", work, got.Extra)
 		}
 	}
 }

@@ -6,10 +6,12 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/udp"
+	"github.com/speedtest/speedtest/netsim"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -22,6 +24,19 @@ func TestOverheadIsTheRatioOfDeliveredRates(t *testing.T) {
 		t.Errorf("the figures are %v", got.Extra)
 	}
 	wantMetric(t, got, "x-direct", got.Extra["MB/s"]/got.Extra["direct-MB/s"])
+}
+
+func TestOverheadGivesTheLatencyThatTheTunnelAdds(t *testing.T) {
+	for unit, workload := range map[string]speedtest.Workload{"MB/s": speedtest.Bulk, "exchanges/s": speedtest.RequestResponse} {
+		got := measure(t, 3, func(b *testing.B) {
+			Overhead(b, Pairs(b, streams(netsim.Link{Delay: 20 * time.Millisecond})), Pairs(b, streams(netsim.Link{Delay: 60 * time.Millisecond})), speedtest.Config{Workload: workload})
+		})
+		// The tunnel's own round trip would be 120 ms.
+		if added := time.Duration(got.Extra["added-ns"]); added < 50*time.Millisecond || added > 115*time.Millisecond {
+			t.Errorf("80 ms more show as %v", got.Extra)
+		}
+		wantMetric(t, got, "x-direct", got.Extra[unit]/got.Extra["direct-"+unit])
+	}
 }
 
 // requests returns a TCP and a UDP dialer of one server, and what it is asked for.

@@ -38,6 +38,7 @@ func TestNoGatePassesOnAFigureThatWasRemoved(t *testing.T) {
 	stream.Settings.Mode = speedtest.TCP
 	for res, bounds := range map[*speedtest.Result]speedtest.Bounds{
 		lossy: {MaxLoss: new(0.001)}, slow: {MinRate: 1e6}, sample(1): {MaxP99: 100 * ms}, cut: {MaxP99: time.Second}, stream: {MaxLoss: new(0.5)},
+		sampleExchanges(): {MinPerSecond: 2000}, sampleExchanges(): {MaxLoss: new(0.1)}, sampleExchanges(): {MaxP99: time.Second},
 	} {
 		var saved any
 		if err := json.Unmarshal([]byte(render(t, "json", res)), &saved); err != nil || res.Check(bounds) == nil {

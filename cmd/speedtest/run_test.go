@@ -84,6 +84,17 @@ func TestSelftestOverEveryTransport(t *testing.T) {
 	}
 }
 
+func TestExchangeFlagsAndGates(t *testing.T) {
+	t.Parallel()
+	for flag, workload := range map[string]speedtest.Workload{"--rr": speedtest.RequestResponse, "--crr": speedtest.Connections} {
+		res := execute(t, words("selftest -J -P 2 -t 0.2 -l 10 --reply 1K --per-second 50 --max-loss 0 --max-p99 1m "+flag)...).expect(exitOK).result()
+		if s := res.Settings; s.Workload != workload || s.PayloadSize != 10 || s.ReplySize != 1024 || res.Exchanges.Count != 20 || len(res.Gates) != 2 {
+			t.Errorf("%s: %+v, %+v", flag, s, res.Exchanges)
+		}
+	}
+	execute(t, words("selftest --rr -t 0.1 --per-second 100 --min-per-second 101")...).expect(exitFailed, `Seconds +Answered`, `--min-per-second: .* is below the minimum of 101`)
+}
+
 func TestFlagsReachTheTest(t *testing.T) {
 	t.Parallel()
 	want := speedtest.Settings{
