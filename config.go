@@ -52,7 +52,7 @@ const (
 	Bulk Workload = ""
 	// RequestResponse makes each stream's exchanges on one line.
 	RequestResponse Workload = "request_response"
-	// Connections dials a new line for each exchange.
+	// Connections dials a new line for each exchange, and one more that controls them.
 	Connections Workload = "connections"
 )
 
@@ -71,8 +71,7 @@ const DefaultRequestSize = 64
 
 // Config describes a test. The zero value is a ten-second upload on one stream.
 type Config struct {
-	// Workload defaults to [Bulk]. Exchanges take one more line, which controls them, and
-	// have no Direction, Rate or Latency.
+	// Workload defaults to [Bulk]. Exchanges have no Direction, Rate or Latency.
 	Workload Workload
 	// Direction defaults to [Upload].
 	Direction Direction

@@ -152,7 +152,7 @@ func (r *Result) judge(records []measure.Line, failure error, nameSource func(*C
 			continue
 		}
 		r.Streams[i].Error = err.Error()
-		if r.Settings.Streams > 1 && !errors.Is(err, ErrCorrupt) {
+		if r.Settings.Streams > 1 && r.Settings.Workload != Connections && !errors.Is(err, ErrCorrupt) {
 			err = fmt.Errorf("stream %d: %w", records[i].Stream, err)
 		}
 		if errors.Is(err, errAbandoned) {
@@ -189,7 +189,14 @@ func failureOf(l *measure.Line) error {
 }
 
 func damageOf(l *measure.Line, direction Direction) error {
+	receiver, server := l.Ends()
+	if direction == Upload {
+		receiver = server
+	}
 	switch received := l.Leg(direction.set()).Received; {
+	case receiver.Damage != nil:
+		d := receiver.Damage
+		return &CorruptionError{Direction: direction, Stream: d.Stream, Sequence: d.Sequence, Warmup: d.Warmup, Offset: d.Offset}
 	case received == nil:
 	case received.Damage != nil:
 		d := received.Damage

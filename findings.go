@@ -220,16 +220,19 @@ func (r *Result) exchangesFellShort() bool {
 	return e != nil && e.Count > 0 && float64(e.Count+e.Failed) < shortShare*target*e.Elapsed.Seconds()
 }
 
-// explainExchanges is for a client, given its control line and the first known cause of a failure.
-func (r *Result) explainExchanges(control *measure.Line, cause error) {
-	e := r.Exchanges
+// explainExchanges is for a client, given its lines and the first known cause of a failure.
+func (r *Result) explainExchanges(records []measure.Line, cause error) {
+	e, drops, stalled := r.Exchanges, int64(0), time.Duration(0)
+	for i := range records {
+		drops, stalled = max(drops, records[i].Peer.ProbeDrops), max(stalled, records[i].Local.Stalled, records[i].Peer.Stalled)
+	}
 	if e.Count == 0 {
 		return
 	}
 	if e.Failed > 0 && cause != nil {
 		r.addFinding(FindingFailedExchanges, "", "%d exchanges failed. The first that gave a cause: %s.", e.Failed, printable(cause.Error()))
 	}
-	if drops := control.Peer.ProbeDrops; e.Failed > 0 && drops > 0 {
+	if e.Failed > 0 && drops > 0 {
 		r.addFinding(FindingLocalDrops, "", "The server's own socket or queue overflowed %d times, so some or all of the %d failed exchanges are not the path's doing.", drops, e.Failed)
 	}
 	if r.exchangesFellShort() {
@@ -237,7 +240,7 @@ func (r *Result) explainExchanges(control *measure.Line, cause error) {
 			"the path, or an end's CPU, does not carry so many.")
 	}
 	usual := outageGaps * (e.Elapsed - e.LongestStall.Length) / time.Duration(e.Count)
-	if stall := e.LongestStall; stall.Length >= max(minOutage+2*e.RTT.Min, usual) && max(control.Local.Stalled, control.Peer.Stalled)+longStall < stall.Length {
+	if stall := e.LongestStall; stall.Length >= max(minOutage+2*e.RTT.Min, usual) && stalled+longStall < stall.Length {
 		r.addFinding(FindingOutage, "", "No reply came for %.1f s, from %.1f s into the test.", stall.Length.Seconds(), stall.Start.Seconds())
 	}
 }

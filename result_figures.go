@@ -128,6 +128,23 @@ func newFlow(direction measure.Direction, target Rate, records []measure.Line) *
 	return &flow
 }
 
+// answeredOn totals a server's exchanges.
+func answeredOn(records []measure.Line) *stats.Exchanges {
+	var e stats.Exchanges
+	var answering measure.Cover
+	for i := range records {
+		a := &records[i].Local.Answers
+		if e.Count, e.Failed = e.Count+a.Count, e.Failed+a.Dropped; a.Count > 0 {
+			answering.Include(a.Span, 0)
+		}
+	}
+	if span := answering.Length(); span > 0 && e.Count > 1 { // which has one gap fewer
+		e.PerSecond = float64(e.Count-1) / span.Seconds()
+		e.Elapsed = span + span/time.Duration(e.Count-1)
+	}
+	return &e
+}
+
 // minPartial is the least of a test that was cut short that says something of the
 // path. Less may be no more than the burst that a shaper lets through.
 const minPartial = 100 * time.Millisecond

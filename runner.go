@@ -11,8 +11,10 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/engine"
 	"github.com/speedtest/speedtest/internal/finetime"
 	"github.com/speedtest/speedtest/internal/flow"
@@ -32,8 +34,6 @@ var errAbandoned = measure.Stopped.Errorf("another line of the test failed")
 
 // errLeft ends those that are still running when a callback panics.
 var errLeft = measure.Stopped.Errorf("the client left the test")
-
-var errLinesDiffer = errors.New("the dialer's lines differ in kind or in their datagram limit; set Mode and PayloadSize to suit them all")
 
 // A workload is one kind of traffic in a client's test. Its methods are called from
 // the goroutine that runs the test, so they may call the caller's callbacks. What
@@ -124,7 +124,8 @@ type clientLine struct {
 // open dials a line and agrees on what ask chooses for it. The line then runs, and
 // waits for Start. An error is also in its record.
 func (r *runner) open(ctx context.Context, l *clientLine, env engine.Env, ask func(*line.Line) (measure.Spec, error)) error {
-	limit, silence := r.openingLimit()
+	limit := min(r.config.ConnectTimeout, cmp.Or(r.config.Timeout, maxTime))
+	silence := measure.TimedOut.Errorf("timed out: no reply from %s in %v", r.whom(), limit)
 	opening, cancel := context.WithTimeoutCause(ctx, limit, silence)
 	defer cancel()
 	opening, stuck := line.WatchStages(opening)
@@ -148,28 +149,6 @@ func (r *runner) open(ctx context.Context, l *clientLine, env engine.Env, ask fu
 		r.config.Logger.DebugContext(ctx, "stream ended", "stream", record.Stream, "error", l.record.Err)
 	})
 	return nil
-}
-
-// openingLimit returns how long a line may take to open, and the error of one that has not.
-func (r *runner) openingLimit() (time.Duration, error) {
-	limit := min(r.config.ConnectTimeout, cmp.Or(r.config.Timeout, maxTime))
-	return limit, measure.TimedOut.Errorf("timed out: no reply from %s in %v", r.whom(), limit)
-}
-
-// openEach calls open for each stream, only so many at once that a test does not overflow
-// the server's queues by itself.
-func (r *runner) openEach(open func(stream int)) {
-	const maxOpening = 64
-	var opening sync.WaitGroup
-	defer opening.Wait()
-	places := make(chan struct{}, maxOpening)
-	for stream := range r.config.Streams {
-		places <- struct{}{}
-		opening.Go(func() {
-			defer func() { <-places }()
-			open(stream)
-		})
-	}
 }
 
 func (r *runner) whom() string { return cmp.Or(r.peer, "the server") }
@@ -245,8 +224,8 @@ func (r *runner) dial(ctx context.Context, addr netip.AddrPort) (*line.Line, err
 	dialled, err := line.Dial(ctx, r.dialer, lineconn.Preset{Congestion: r.config.Congestion, Buffer: r.config.SocketBuffer, Addr: addr})
 	switch op, _ := errors.AsType[*net.OpError](err); {
 	case err == nil:
-		dialled.Private = dialled.Private && r.config.Streams <= maxPrivateSockets
-		return dialled.Use(line.Options{FastPaths: !r.config.NoFastPaths, Bulk: true}), nil
+		dialled.Private = dialled.Private && r.config.Streams <= maxPrivateSockets && r.config.Workload == Bulk
+		return dialled.Use(line.Options{FastPaths: !r.config.NoFastPaths, Bulk: r.config.Workload == Bulk}), nil
 	case ctx.Err() != nil:
 		err = measure.Ended(ctx)
 		if d, ok := r.dialer.(interface{ ExplainTimeout(error) error }); ok && measure.CodeOf(err) == measure.TimedOut {
@@ -256,4 +235,68 @@ func (r *runner) dial(ctx context.Context, addr netip.AddrPort) (*line.Line, err
 		return nil, err
 	}
 	return nil, fmt.Errorf("dial: %w", err)
+}
+
+// maxOpening bounds the handshakes in flight, so that a test of many streams
+// does not overflow the server's queues by itself.
+const maxOpening = 64
+
+// streams are the lines of a workload that all have the test's settings.
+type streams struct {
+	*runner
+	lines []clientLine
+	// spec is that of the first line to be dialled, which the others follow.
+	spec atomic.Pointer[measure.Spec]
+}
+
+func (s *streams) init(r *runner, lines int) {
+	s.runner, s.lines = r, make([]clientLine, lines)
+	for stream := range s.lines {
+		s.lines[stream].record.Stream = stream
+	}
+}
+
+// openAll abandons the test if any line cannot be opened.
+func (s *streams) openAll(ctx context.Context, envOf func(stream int) engine.Env) error {
+	var opening sync.WaitGroup
+	places := make(chan struct{}, maxOpening)
+	for stream := range s.lines {
+		places <- struct{}{}
+		opening.Go(func() {
+			defer func() { <-places }()
+			env := envOf(stream)
+			env.Deadline = s.deadline()
+			if s.runner.open(ctx, &s.lines[stream], env, func(conn *line.Line) (measure.Spec, error) { return s.ask(stream, conn.MaxDatagram) }) != nil {
+				s.abandon(errAbandoned)
+			}
+		})
+	}
+	if opening.Wait(); ctx.Err() != nil {
+		return measure.Ended(ctx)
+	}
+	return nil
+}
+
+func (s *streams) ask(stream, maxDatagram int) (measure.Spec, error) {
+	own, err := s.config.spec(maxDatagram)
+	if err != nil {
+		return own, err
+	}
+	s.spec.CompareAndSwap(nil, &own)
+	spec := *s.spec.Load()
+	if spec.Stream = stream; own.Lossy != spec.Lossy || maxDatagram > 0 && frame.HeaderSize+spec.Load().PayloadSize > maxDatagram {
+		return spec, errors.New("the dialer's lines differ in kind or in their datagram limit; set Mode and PayloadSize to suit them all")
+	}
+	return spec, nil
+}
+
+// measure fills in the settings and figures of res, and returns the lines' records.
+func (s *streams) measure(res *Result) []measure.Line {
+	records := make([]measure.Line, len(s.lines))
+	for i := range s.lines {
+		records[i] = s.lines[i].record
+	}
+	res.Settings = s.config.settings(s.spec.Load())
+	res.measure(records)
+	return records
 }

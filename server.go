@@ -69,7 +69,7 @@ type Server struct {
 	// time runs out.
 	Admit func(context.Context, *Request) error
 	// OnResult, if set, gets the result of each line that made a request,
-	// refused or not. A test of exchanges makes one, for all its lines.
+	// refused or not. A test of [Connections] makes one, for all its lines.
 	OnResult func(*Request, *Result)
 	// OnTest, if set, gets one result for all the lines of a test that were admitted,
 	// after the last one's OnResult. That of a [Ping] has no Upload or Download.

@@ -35,7 +35,7 @@ var errHandshakeTime = measure.TimedOut.Errorf("timed out: the handshake took ov
 
 // A serverLine is one line at a server, from its arrival to its result.
 type serverLine struct {
-	// The Endpoint is nil until the line is known not to be one of exchanges.
+	// The Endpoint is nil until the line is known to have a handshake.
 	*engine.Endpoint
 	server *Server
 	conn   *line.Line
@@ -49,9 +49,8 @@ type serverLine struct {
 	// test is set once the limits and the operator have admitted the line.
 	test *admit.Test
 	cost admit.Cost
-	// exchanges is set on a line that controls them, and answered once they are over.
+	// exchanges is set on a line that has asked for them.
 	exchanges atomic.Pointer[exchange.Test]
-	answered  *stats.Exchanges
 }
 
 // newLine takes charge of conn. The peer, if it is not empty, stands for its address.
@@ -156,7 +155,7 @@ func (l *serverLine) greet(ctx context.Context) (*control.Agreement, *exchange.T
 	return agreement, nil, err
 }
 
-// answer serves a line of exchanges. It counts against the client of its test, wherever it came from.
+// answer serves a line that carries one exchange. It counts against the client of its test, wherever it came from.
 func (l *serverLine) answer(test *exchange.Test) (*Result, error) {
 	res := &Result{Schema: Schema, Protocol: spt1.Name, Start: l.start.Round(0), Peer: l.peer, Success: true}
 	leave, joined := test.Join()
@@ -179,11 +178,11 @@ func (l *serverLine) answer(test *exchange.Test) (*Result, error) {
 		err = l.configure(spec.Load(), test.Tuning, !test.IsBrief())
 	}
 	if err != nil {
-		test.Fail(err)
+		test.Host.Fail(err)
 		res.Success, res.Error = false, err.Error()
 		return res, publicError(err)
 	}
-	test.Serve(l.ctx, l.cancel, l.conn)
+	test.Serve(l.ctx, l.cancel, l.conn, l.slot)
 	return res, nil
 }
 
@@ -228,11 +227,15 @@ func (l *serverLine) admit(ctx context.Context, agreement *control.Agreement, re
 		l.conn.Trust() // or the table would have refused it
 	}
 	tuning := tuningOf(spec, measure.Server)
-	if err := l.configure(spec, tuning, true); err != nil || !spec.Exchanges() {
+	carried := spec
+	if spec.Workload == measure.RequestResponse {
+		carried = spec.Load()
+	}
+	if err := l.configure(carried, tuning, true); err != nil || !spec.Exchanges() {
 		return err
 	}
 	exchanges, err := s.desk.Open(exchange.Terms{
-		Spec: spec, Caps: s.table.Limits.Caps(), Tuning: tuning, Group: test.Group, Shared: &s.shared, Fail: l.Fail,
+		Spec: spec, Caps: s.table.Limits.Caps(), Tuning: tuning, Group: test.Group, Shared: &s.shared, Host: l.Endpoint,
 	}, l.slot)
 	l.exchanges.Store(exchanges)
 	return err
@@ -278,12 +281,15 @@ func (l *serverLine) run(request *Request) (record measure.Line, reports *interv
 		// They end before the last report, so that the client's next test finds their places free.
 		env.Amend, env.OnFinal = exchanges.Amend, func() { exchanges.Close(); finish() }
 	}
+	if request.Settings.Workload == RequestResponse && !l.conn.Shared() {
+		env.TakeOver = func() func() error { return func() error { return exchanges.Answer(l.conn) } }
+	}
 	ended := make(chan struct{})
 	run := func() {
 		defer close(ended)
 		l.Accept(env)
 		if record = l.Run(l.ctx); exchanges != nil {
-			l.answered = exchanges.Close()
+			exchanges.Close()
 		}
 		finish() // however long the callbacks take
 	}
@@ -307,8 +313,7 @@ func (l *serverLine) run(request *Request) (record measure.Line, reports *interv
 func (l *serverLine) result(spec *measure.Spec, records []measure.Line, failure error) (*Result, error) {
 	res := &Result{Start: l.start, Peer: l.peer, Settings: settingsOf(spec), TestID: testIDText(spec), PlainPeer: spec.Plain}
 	if spec.Exchanges() {
-		res.Exchanges = cmp.Or(l.answered, new(stats.Exchanges))
-		placeDamage(records, records[0].Local.Damage, nil)
+		res.Exchanges = answeredOn(records)
 	}
 	res.measure(records)
 	return res, res.judge(records, failure, nil)
@@ -334,7 +339,7 @@ func (l *serverLine) leaveTest(spec *measure.Spec, record *measure.Line) {
 	if isStop(failure) { // the load says whether the test was stopped too
 		failure = nil
 	}
-	if came := len(test.Lines); came < test.Spec.Streams && !test.Spec.Exchanges() {
+	if came := len(test.Lines); came < test.Spec.Streams && test.Spec.Workload != measure.Connections {
 		failure = fmt.Errorf("%d of its %d streams came", came, test.Spec.Streams)
 	}
 	res, _ := l.result(test.Spec, test.Lines, failure)

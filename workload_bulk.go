@@ -8,10 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/engine"
 	"github.com/speedtest/speedtest/internal/flow"
-	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/internal/probe"
 	"github.com/speedtest/speedtest/internal/spt1"
@@ -31,11 +29,8 @@ var errBlackHole = measure.TimedOut.Errorf("timed out: no payload arrived, thoug
 
 // bulk is the workload of streams that send data, in one direction or both.
 type bulk struct {
-	*runner
-	lines     []clientLine
+	streams
 	intervals *intervals
-	// spec is that of the first line to be dialled, which the others follow.
-	spec atomic.Pointer[measure.Spec]
 
 	// watching ends with the streams. blackHole is set by the watch, before the runner returns.
 	watching     context.Context
@@ -45,39 +40,17 @@ type bulk struct {
 
 func newBulk(r *runner) *bulk {
 	c := r.config
-	b := &bulk{runner: r, lines: make([]clientLine, c.Streams), intervals: newIntervals(c.Direction, c.Streams, c.Interval, true, c.OnInterval)}
-	for stream := range b.lines {
-		b.lines[stream].record.Stream = stream
-	}
+	b := &bulk{intervals: newIntervals(c.Direction, c.Streams, c.Interval, true, c.OnInterval)}
+	b.init(r, c.Streams)
 	return b
 }
 
 func (b *bulk) open(ctx context.Context) error {
 	b.watching, b.stopWatching = context.WithCancel(ctx)
-	b.openEach(func(stream int) {
-		env, l := engine.Env{Deadline: b.deadline()}, &b.lines[stream]
+	return b.openAll(ctx, func(stream int) (env engine.Env) {
 		env.Outbound, env.Inbound = b.intervals.tracks(stream)
-		if b.runner.open(ctx, l, env, func(conn *line.Line) (measure.Spec, error) { return b.ask(stream, conn.MaxDatagram) }) != nil {
-			b.abandon(errAbandoned)
-		}
+		return env
 	})
-	if ctx.Err() != nil {
-		return measure.Ended(ctx)
-	}
-	return nil
-}
-
-func (b *bulk) ask(stream, maxDatagram int) (measure.Spec, error) {
-	own, err := b.config.spec(maxDatagram)
-	if err != nil {
-		return own, err
-	}
-	b.spec.CompareAndSwap(nil, &own)
-	spec := *b.spec.Load()
-	if spec.Stream = stream; own.Lossy != spec.Lossy || maxDatagram > 0 && frame.HeaderSize+spec.PayloadSize > maxDatagram {
-		return spec, errLinesDiffer
-	}
-	return spec, nil
 }
 
 func (b *bulk) start() {
@@ -169,12 +142,7 @@ func (b *bulk) finish() error {
 
 // report fills in res, and returns why the test failed, given the runner's error.
 func (b *bulk) report(res *Result, failure error) error {
-	records := make([]measure.Line, len(b.lines))
-	for i := range b.lines {
-		records[i] = b.lines[i].record
-	}
-	res.Settings = b.config.settings(b.spec.Load())
-	res.measure(records)
+	records := b.measure(res)
 	b.intervals.close(res)
 	err := res.judge(records, failure, b.nameSource)
 	if b.blackHole && err != nil && b.starved() {

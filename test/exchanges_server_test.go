@@ -19,26 +19,24 @@ func TestAServerGivesOneResultForATestOfExchanges(t *testing.T) {
 	eachExchange(t, func(t *testing.T, workload speedtest.Workload, kind string) {
 		results, admitted := make(chan *speedtest.Result, 100), make(chan speedtest.Settings, 100)
 		server := &speedtest.Server{
-			Key:      []byte("k"),
-			Admit:    func(_ context.Context, r *speedtest.Request) error { admitted <- r.Settings; return nil },
-			OnResult: func(_ *speedtest.Request, res *speedtest.Result) { results <- res },
-			OnTest:   func(res *speedtest.Result) { results <- res },
+			Key:    []byte("k"),
+			Admit:  func(_ context.Context, r *speedtest.Request) error { admitted <- r.Settings; return nil },
+			OnTest: func(res *speedtest.Result) { results <- res },
 		}
 		d := netsimLines[kind](t, server, symmetric(netsim.Link{Delay: ms}))
 		config := speedtest.Config{Workload: workload, Streams: 2, ReplySize: 1000, PerSecond: 50, Duration: time.Second, Warmup: time.Second, Key: []byte("k")}
 		succeed(t, config, d)
 		time.Sleep(time.Second)
-		if s := <-admitted; len(admitted) != 0 || s.Workload != workload || s.Streams != 2 || s.Rate != 400_000 || s.Bytes != 200_000 {
+		lines := map[speedtest.Workload]int{speedtest.RequestResponse: 2, speedtest.Connections: 1}[workload]
+		if s := <-admitted; len(admitted) != lines-1 || s.Workload != workload || s.Streams != 2 || s.Rate != 400_000 || s.Bytes != 200_000 {
 			t.Errorf("Admit was asked %d more times than about %+v", len(admitted), s)
 		}
-		if stats := server.Stats(); len(results) != 2 || stats != (speedtest.ServerStats{Served: 1, BytesReceived: 6400, BytesSent: 100_000, StrayDatagrams: stats.StrayDatagrams}) {
+		if stats := server.Stats(); len(results) != 1 || stats.Served != int64(lines) || stats.Failed != 0 || stats.BytesReceived != 6400 || stats.BytesSent != 100_000 {
 			t.Fatalf("%d results, and %+v", len(results), stats)
 		}
-		for range 2 {
-			res := <-results
-			if near(t, "the server's rate", res.Exchanges.PerSecond, 100, 0.001); !res.Success || res.Exchanges.Count != 100 {
-				t.Errorf("%+v", res)
-			}
+		res := <-results
+		if near(t, "the server's rate", res.Exchanges.PerSecond, 100, 0.001); !res.Success || res.Exchanges.Count != 100 {
+			t.Errorf("%+v", res)
 		}
 		config.Key = nil
 		if _, err := attempt(t.Context(), t, config, d); !errors.Is(err, speedtest.ErrRefused) {
@@ -59,7 +57,7 @@ func TestLimitsHoldForExchanges(t *testing.T) {
 			{speedtest.Limits{MaxRate: mbit}, speedtest.Config{PerSecond: 125, ReplySize: 1000}, ""},
 			{speedtest.Limits{MaxBytes: 100_000}, speedtest.Config{ReplySize: 1000}, "limit on bytes"},
 			{speedtest.Limits{MaxBytes: 100_000}, speedtest.Config{ReplySize: 1000, Bytes: 6400, Streams: 3}, ""},
-			{speedtest.Limits{MaxLines: 4}, speedtest.Config{Streams: 4}, "limit of 4 lines"},
+			{speedtest.Limits{MaxLines: 4}, speedtest.Config{Streams: 5}, "limit of 4 lines"},
 			{speedtest.Limits{MaxDuration: time.Second}, speedtest.Config{Bytes: 1 << 30}, "limit of 1s"},
 		} {
 			if c.config.Workload = workload; c.config.Bytes == 0 {
@@ -73,20 +71,19 @@ func TestLimitsHoldForExchanges(t *testing.T) {
 	})
 }
 
-func TestLinesOfExchangesCountAgainstTheLimits(t *testing.T) {
+func TestNewConnectionsCountAgainstTheLimits(t *testing.T) {
 	virtual(t, "", func(t *testing.T) {
-		server := &speedtest.Server{Limits: speedtest.Limits{MaxLines: 6}}
-		d := serveStreams(t, server, symmetric(netsim.Link{Delay: ms}))
-		config := speedtest.Config{Workload: speedtest.RequestResponse, Streams: 3, Bytes: 1}
-		outer := config
-		outer.OnStart = func() {
-			if _, err := attempt(t.Context(), t, config, d); !errors.Is(err, speedtest.ErrBusy) {
-				t.Errorf("a second test: %v", err)
-			}
+		d := serveStreams(t, &speedtest.Server{Limits: speedtest.Limits{MaxLines: 6}}, symmetric(netsim.Link{Delay: 50 * ms, Rate: mbit}))
+		config := speedtest.Config{Workload: speedtest.Connections, Streams: 5, Duration: time.Second}
+		succeed(t, config, d)
+		config.Streams = 6
+		if _, err := attempt(t.Context(), t, config, d); !errors.Is(err, speedtest.ErrRefused) {
+			t.Errorf("with no room for the control line: %v", err)
 		}
-		succeed(t, outer, d)
-		config.Streams = 5
-		succeed(t, config, d) // at once
+		config.Streams, config.PerSecond, config.ReplySize = 1, 1000, 1<<20
+		if _, err := attempt(t.Context(), t, config, d); !errors.Is(err, speedtest.ErrBusy) {
+			t.Errorf("with many slow replies at once: %v", err)
+		}
 	})
 }
 
@@ -109,7 +106,7 @@ func (r recorder) Write(b []byte) (int, error) {
 // whileExchanging runs a slow test, and calls f with one of its requests.
 func whileExchanging(t *testing.T, config speedtest.Config, d transport.Dialer, f func(request []byte)) error {
 	latest, ended := make(chan []byte, 1), make(chan error)
-	config.Workload, config.PerSecond, config.Duration = speedtest.RequestResponse, 10, 2*time.Second
+	config.PerSecond, config.Duration = 10, 2*time.Second
 	go func() {
 		_, err := attempt(t.Context(), t, config, wrapped(d, func(c net.Conn) transport.Line {
 			if config.Mode == speedtest.UDP {
@@ -135,45 +132,54 @@ func drain(line net.Conn, wait time.Duration) (total int) {
 }
 
 func TestARequestFromAnotherAddressIsNotAmplified(t *testing.T) {
-	for _, kind := range []string{"packets", "datagrams"} {
-		virtual(t, kind, func(t *testing.T) {
-			path := symmetric(netsim.Link{Delay: ms})
-			d := netsimLines[kind](t, new(speedtest.Server), path)
-			_ = whileExchanging(t, speedtest.Config{Mode: speedtest.UDP, ReplySize: 1000}, d, func(request []byte) {
-				path.Rebind(true)
-				victim := must(d.Dial(t.Context())).(net.Conn)
-				defer victim.Close()
-				must(victim.Write(request))
-				if got := drain(victim, 50*ms); got > 3*len(request) {
-					t.Errorf("%d bytes drew %d", len(request), got)
-				}
-			})
+	eachExchange(t, func(t *testing.T, workload speedtest.Workload, kind string) {
+		if kind == "streams" {
+			return
+		}
+		path := symmetric(netsim.Link{Delay: ms})
+		d := netsimLines[kind](t, new(speedtest.Server), path)
+		_ = whileExchanging(t, speedtest.Config{Workload: workload, Mode: speedtest.UDP, ReplySize: 1000}, d, func(request []byte) {
+			path.Rebind(true)
+			victim := must(d.Dial(t.Context())).(net.Conn)
+			defer victim.Close()
+			must(victim.Write(request))
+			if got := drain(victim, 50*ms); got > 3*len(request) {
+				t.Errorf("%d bytes drew %d", len(request), got)
+			}
 		})
+	})
+}
+
+// A repeater writes each request many times.
+type repeater struct{ net.Conn }
+
+func (r repeater) Write(b []byte) (n int, err error) {
+	for i := 0; i < 20 && isExchange(b) && err == nil; i++ {
+		_, err = r.Conn.Write(b)
 	}
+	return r.Conn.Write(b)
 }
 
 func TestAClientThatOutrunsItsScheduleIsCutOff(t *testing.T) {
-	virtual(t, "", func(t *testing.T) {
-		d := serveStreams(t, &speedtest.Server{Limits: speedtest.Limits{MaxRate: mbit}}, symmetric(netsim.Link{Delay: ms}))
-		err := whileExchanging(t, speedtest.Config{ReplySize: 10_000}, d, func(request []byte) {
-			line := must(d.Dial(t.Context())).(net.Conn)
-			defer line.Close()
-			must(line.Write(slices.Repeat(request, 100)))
-			if got := drain(line, time.Second); got > 100_000 {
-				t.Errorf("it got %d bytes", got)
+	for _, workload := range exchangeWorkloads {
+		virtual(t, string(workload), func(t *testing.T) {
+			path := symmetric(netsim.Link{Delay: ms})
+			d := wrapped(servePackets(t, &speedtest.Server{Limits: speedtest.Limits{MaxRate: mbit}}, path), func(c net.Conn) transport.Line {
+				return transport.AsDatagrams(repeater{c}, 1200)
+			})
+			_, err := attempt(t.Context(), t, speedtest.Config{Workload: workload, ReplySize: 1000, PerSecond: 100}, d)
+			if _, down := path.Counts(); !errors.Is(err, speedtest.ErrRefused) || !strings.Contains(err.Error(), "faster") || down.SentBytes > 100_000 {
+				t.Errorf("after %d bytes: %v", down.SentBytes, err)
 			}
 		})
-		if !errors.Is(err, speedtest.ErrRefused) || !strings.Contains(err.Error(), "faster") {
-			t.Error(err)
-		}
-	})
+	}
 }
 
 func TestARequestIsWorthNothingOnceItsTestHasEnded(t *testing.T) {
 	virtual(t, "", func(t *testing.T) {
 		d := serveStreams(t, &speedtest.Server{Key: []byte("k")}, symmetric(netsim.Link{Delay: ms}))
 		var kept []byte
-		must(0, whileExchanging(t, speedtest.Config{ReplySize: 10_000, Key: []byte("k")}, d, func(request []byte) { kept = request }))
+		must(0, whileExchanging(t, speedtest.Config{Workload: speedtest.Connections, ReplySize: 10_000, Key: []byte("k")}, d, func(request []byte) { kept = request }))
 		line := must(d.Dial(t.Context())).(net.Conn)
 		defer line.Close()
 		must(line.Write(kept))

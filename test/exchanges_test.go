@@ -263,7 +263,7 @@ func TestALineThatClosesFailsItsStreamOrItsExchange(t *testing.T) {
 	closeIt := func([]byte) []byte { return nil }
 	virtual(t, "", func(t *testing.T) {
 		res, err := attempt(t.Context(), t, speedtest.Config{Workload: speedtest.RequestResponse, Streams: 2, Duration: time.Second}, meddled(t, speedtest.Download, closeIt))
-		if e := res.Exchanges; err == nil || !strings.Contains(err.Error(), "closed before the reply") || e.Failed != 1 || e.Count < 500 || (res.Streams[0].Error == "") == (res.Streams[1].Error == "") {
+		if e := res.Exchanges; err == nil || !strings.Contains(err.Error(), "closed during the exchanges") || e.Failed != 1 || e.Count < 500 || (res.Streams[0].Error == "") == (res.Streams[1].Error == "") {
 			t.Errorf("%v, with %+v", err, e)
 		}
 		res = succeed(t, speedtest.Config{Workload: speedtest.Connections, Bytes: 640}, meddled(t, speedtest.Download, closeIt))
@@ -326,16 +326,20 @@ func TestRunningOutOfPortsIsNotBlamedOnThePath(t *testing.T) {
 	}
 }
 
-func TestALineThatReachesAnotherServerIsNamed(t *testing.T) {
-	for _, workload := range exchangeWorkloads {
-		virtual(t, string(workload), func(t *testing.T) {
-			path := symmetric(netsim.Link{Delay: ms})
-			d := after(serveStreams(t, new(speedtest.Server), path), serveStreams(t, new(speedtest.Server), path))
-			if _, err := attempt(t.Context(), t, speedtest.Config{Workload: workload}, d); err == nil || !strings.Contains(err.Error(), "another server") {
-				t.Error(err)
-			}
-		})
-	}
+func TestOnlyNewConnectionsNeedOneServerAndSeveralLines(t *testing.T) {
+	virtual(t, "", func(t *testing.T) {
+		path := symmetric(netsim.Link{Delay: ms})
+		one, another := serveStreams(t, new(speedtest.Server), path), serveStreams(t, new(speedtest.Server), path)
+		succeed(t, speedtest.Config{Workload: speedtest.RequestResponse, Streams: 2, Duration: time.Second}, after(one, another))
+		succeed(t, speedtest.Config{Workload: speedtest.RequestResponse, Duration: time.Second}, transport.Single(must(one.Dial(t.Context()))))
+		config := speedtest.Config{Workload: speedtest.Connections, Duration: time.Second}
+		if _, err := attempt(t.Context(), t, config, after(one, another)); err == nil || !strings.Contains(err.Error(), "another server") {
+			t.Error(err)
+		}
+		if _, err := attempt(t.Context(), t, config, transport.Single(must(one.Dial(t.Context())))); !errors.Is(err, transport.ErrSecondLine) {
+			t.Error(err)
+		}
+	})
 }
 
 func TestSettingsThatAWorkloadWouldIgnoreAreRefused(t *testing.T) {

@@ -294,18 +294,37 @@ func TestNothingIsAllocatedPerExchange(t *testing.T) {
 }
 
 func TestSocketOptionsApplyToEveryLineOfExchanges(t *testing.T) {
-	ends := make(chan net.Conn, 16)
-	ln, server := recordingListener{must(transport.Socket{}.ListenTCP(t.Context(), "127.0.0.1:0")), ends}, new(speedtest.Server)
-	serving(t, server, func() error { return server.Serve(ln) })
-	config := speedtest.Config{Workload: speedtest.RequestResponse, Streams: 2, Bytes: 1, DSCP: 46}
-	config.OnStart = func() {
-		for range 6 {
-			if conn := <-ends; socketOption(t, conn, unix.IPPROTO_IP, unix.IP_TOS) != 46<<2 {
-				t.Errorf("%v is not marked", conn.LocalAddr())
-			}
+	for _, workload := range exchangeWorkloads {
+		marks := make(chan int, 16)
+		check := func(c net.Conn) net.Conn { return markedConn{c, t, marks} }
+		ln, server := must(transport.Socket{}.ListenTCP(t.Context(), "127.0.0.1:0")), new(speedtest.Server)
+		serving(t, server, func() error {
+			return server.Serve(transport.Listener(func() (net.Conn, error) {
+				conn, err := ln.Accept()
+				return check(conn), err
+			}))
+		})
+		succeed(t, speedtest.Config{Workload: workload, Bytes: 1, DSCP: 46}, wrapped(transport.TCP(ln.Addr().String()), func(c net.Conn) transport.Line { return check(c) }))
+		if ln.Close(); len(marks) != 2 || <-marks != 46<<2 || <-marks != 46<<2 {
+			t.Errorf("%s: a request or its reply was not marked", workload)
 		}
 	}
-	succeed(t, config, wrapped(transport.TCP(ln.Addr().String()), func(c net.Conn) transport.Line { ends <- c; return c }))
+}
+
+// A markedConn gives the TOS with which each request or reply is written.
+type markedConn struct {
+	net.Conn
+	t     *testing.T
+	marks chan<- int
+}
+
+func (c markedConn) NetConn() net.Conn { return c.Conn }
+
+func (c markedConn) Write(b []byte) (int, error) {
+	if isExchange(b) {
+		c.marks <- socketOption(c.t, c.Conn, unix.IPPROTO_IP, unix.IP_TOS)
+	}
+	return c.Conn.Write(b)
 }
 
 // The end that closes first keeps the pair of ports for a minute.

@@ -12,7 +12,7 @@ import (
 
 // ErrSecondLine is the error of a [Single] dialer whose line has been taken.
 var ErrSecondLine = errors.New("a second line was needed, but only one was given: " +
-	"more than one stream, latency probes and a second run each need another")
+	"more than one stream, latency probes, new connections and a second run each need another")
 
 // DialContext returns a Dialer that calls dial with network and addr. It suits
 // [net.Dialer.DialContext] and its like in proxies, SSH clients and user-space

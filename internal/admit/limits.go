@@ -74,7 +74,7 @@ func (l *Limits) addressIsFull() error {
 // refuse returns why a request could never run here, however idle the server. Each stream has
 // the given cost. That of probes is zero unless its test has a line for them too.
 func (l *Limits) refuse(spec *measure.Spec, cost, probes Cost) error {
-	controlled := spec.Exchanges()
+	controlled := spec.Workload == measure.Connections
 	spec = spec.Load()
 	over, rate := measure.Refused.Errorf, stats.Rate(spec.Rate)*stats.Rate(spec.Streams)
 	most, frames := l.Budget.oneClients(), float64(rate)/8/float64(spec.PayloadSize)

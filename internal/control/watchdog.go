@@ -134,5 +134,8 @@ func (w *Watchdog) Position(t *Traffic) string {
 	case w.spec.Carries(w.role.Outbound()):
 		return fmt.Sprintf("before the receiver's report, with %d bytes sent, and %d known to have arrived", t.Sent.Bytes, w.peerCounted)
 	}
+	if w.spec.Workload == measure.RequestResponse && !t.SentAll {
+		return "during the exchanges"
+	}
 	return "before the last report"
 }

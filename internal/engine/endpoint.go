@@ -37,8 +37,12 @@ type Env struct {
 	// OnSilence is told when the peer of a datagram line has been silent for seconds,
 	// and when it is heard again. An error fails the line.
 	OnSilence func(silent bool) error
-	// Amend adds to this end's report what happened on other lines. It alone is called under the lock.
+	// Amend adds to this end's report what the engine did not see. It alone is called under the lock.
 	Amend func(*measure.Report)
+	// TakeOver is called as the line is accepted. What it returns reads the line from then on,
+	// until that fails, and gives the protocol's own frames to [Endpoint.Receive]. It is not
+	// for a shared line.
+	TakeOver func() (pump func() error)
 	// OnEcho gets the reply to each probe.
 	OnEcho func(round int, reply meter.ProbeReply)
 }
@@ -53,6 +57,8 @@ type Endpoint struct {
 	decided   chan struct{} // closed by Accept or Refuse
 	done      chan struct{} // closed as Run ends
 	out       output
+	heard     atomic.Bool  // by [Endpoint.Hear], since the last event
+	pump      func() error // from Env.TakeOver, and set before decided is closed
 
 	// mu guards the rest. Accept sets env and flows, and after that only the receiver
 	// and its markers change.
@@ -88,7 +94,7 @@ type output struct {
 	sentAll atomic.Bool
 	stopped atomic.Bool   // set when done is closed, and cheaper to ask
 	wake    chan struct{} // wakes a writer that has no sender
-	turn    chan struct{} // held to write anything but data
+	turn    turn          // held to write anything but data
 	took    chan struct{} // tells a waiting reader that the machine's frames were taken
 }
 
@@ -161,7 +167,9 @@ func (e *Endpoint) Accept(env Env) {
 	now, flows := finetime.Now(), newFlows(e.line, e.role, e.state.agreement, &env, e.transit)
 	others := flows.lease.MovedByOthers()
 	witness := witness{Evidence: measure.Evidence{Ports: e.line.Ports(), OtherBefore: flows.lease.MovedSinceFirstLine(others)}, othersBefore: others}
-	e.line.Endure()
+	if e.line.Endure(); env.TakeOver != nil {
+		e.pump = env.TakeOver()
+	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.env, e.flows, e.witness = env, flows, witness
@@ -227,7 +235,10 @@ func (e *Endpoint) tell(event control.Event) {
 // returns the rest.
 func (e *Endpoint) handle(event control.Event) control.Actions {
 	now, s := finetime.Now(), &e.state
-	e.flows.observe(&e.traffic, e.sentAll())
+	if e.flows.observe(&e.traffic, e.sentAll()); e.heard.Load() {
+		e.heard.Store(false)
+		e.traffic.HeardAt = now
+	}
 	e.event, e.traffic.Unproven = event, e.line.Unproven()
 	e.traffic.RefusedAt, e.traffic.Refusal = e.line.Refusal(e.traffic.HeardAt)
 	actions := e.machine.Handle(now, &e.event, &e.traffic)

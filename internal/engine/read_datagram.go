@@ -34,6 +34,11 @@ func (r *datagramReader) skip() {
 	}
 }
 
+func (r *datagramReader) giveWay(pump func() error) error {
+	r.reader.Unread(r.pending)
+	return pump()
+}
+
 func (r *datagramReader) pump() (err error) {
 	r.reader = cmp.Or(r.flows.batchReader, r.reader)
 	for messages := r.pending; err == nil; messages, err = r.reader.Read() {

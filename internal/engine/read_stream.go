@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"io"
 	"time"
 
@@ -76,6 +77,15 @@ func (r *streamReader) peek() (frame []byte, arrived time.Time, err error) {
 }
 
 func (r *streamReader) skip() { r.start += r.need }
+
+func (r *streamReader) giveWay(pump func() error) error {
+	r.line.Unread(r.buf[r.start:r.end])
+	err := pump()
+	if errors.As(err, new(*measure.Failure)) {
+		return r.drain(err)
+	}
+	return err
+}
 
 func (r *streamReader) pump() error {
 	rx, fast := r.flows.receiver, r.line.Fast

@@ -43,6 +43,8 @@ type frameReader interface {
 	skip()
 	// pump gives the endpoint all that follows, until the line fails.
 	pump() error
+	// giveWay has another function do that.
+	giveWay(pump func() error) error
 }
 
 // read is the reader goroutine. Between the handshake and the decision on it, it reads
@@ -60,6 +62,9 @@ func (e *Endpoint) read() error {
 	}
 	select {
 	case <-e.decided:
+		if e.pump != nil {
+			return r.giveWay(e.pump)
+		}
 		return r.pump()
 	case <-e.done:
 		return net.ErrClosed

@@ -162,8 +162,8 @@ func (w *writer) writeQueued() error {
 // Write sends whole frames. On a line with no sender, any goroutine may call it, so
 // that no hand-over adds to the round trip of a probe.
 func (e *Endpoint) Write(frames ...[]byte) error {
-	e.out.turn <- struct{}{}
-	defer func() { <-e.out.turn }()
+	e.out.turn.Lock()
+	defer e.out.turn.Unlock()
 	for _, f := range frames {
 		if err := e.line.Write(f, len(f)); err != nil {
 			return err

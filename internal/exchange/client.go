@@ -3,7 +3,6 @@ package exchange
 import (
 	"context"
 	"errors"
-	"io"
 	"sync"
 	"time"
 
@@ -25,17 +24,18 @@ const (
 )
 
 var (
-	errBehind  = errors.New("they had not been answered when the test's time was over: the rate is more than the path carries")
+	// ErrBehind ends a paced test's lines, whose backlog might take any time. The test has its figures.
+	ErrBehind  = measure.Stopped.Errorf("no reply had come when the test's time was over, as the rate is more than the path carries")
 	errStalled = measure.TimedOut.Errorf("timed out: no reply came for %v", control.Slack)
 )
 
 // Config is what a [Client] needs.
 type Config struct {
-	// Spec is what the control line has agreed.
+	// Spec is what any one line of the test has agreed.
 	Spec *measure.Spec
-	// Dial opens a line that is ready for use. Its context lasts until the line is closed.
-	Dial func(context.Context) (*line.Line, error)
-	// ConnectTimeout bounds an exchange that has a line to itself.
+	// Dial opens a line for one exchange. Its context lasts until the line is closed.
+	// ConnectTimeout bounds that and the exchange.
+	Dial           func(context.Context) (*line.Line, error)
 	ConnectTimeout time.Duration
 	// InRealTime is set if the test cannot be in virtual time, and so may use a kernel timer.
 	InRealTime bool
@@ -49,16 +49,16 @@ type Client struct {
 	seen    evidence
 	streams []*stream // none, if each exchange has a new line
 
-	// ctx ends the exchanges, and closes their lines.
+	// ctx ends the exchanges, and closes any lines that were dialled for them.
 	ctx     context.Context
 	stop    context.CancelCauseFunc
 	epoch   time.Time
 	running sync.WaitGroup // the goroutines that make exchanges
-	closing sync.WaitGroup // those that only wait on a line
+	closing sync.WaitGroup // those that close lines
 }
 
-// NewClient returns a Client, whose lines last no longer than ctx. A test of requests and
-// responses then needs [Client.OpenStream] for each stream. Start and Finish follow.
+// NewClient returns a Client, whose exchanges last no longer than ctx. A test of requests and
+// responses then needs [Client.Attach] for each stream. Start and Finish follow.
 func NewClient(ctx context.Context, config Config) *Client {
 	c := &Client{Config: config, plan: newPlan(config.Spec)}
 	c.ctx, c.stop = context.WithCancelCause(ctx)
@@ -70,8 +70,8 @@ func NewClient(ctx context.Context, config Config) *Client {
 
 func (c *Client) now() time.Duration { return finetime.Since(c.epoch) }
 
-func (c *Client) newWire(l *line.Line) *wire {
-	return newWire(l, c.Spec, measure.Client, &c.seen, min(max(clientMemory/2/c.Spec.Streams, minBuffer), maxBuffer))
+func (c *Client) newWire(l *line.Line, host Host) *wire {
+	return newWire(l, host, c.Spec, measure.Client, &c.seen, min(max(clientMemory/2/c.Spec.Streams, minBuffer), maxBuffer))
 }
 
 // Start begins the exchanges, and does not wait.
@@ -108,20 +108,24 @@ func (c *Client) onSchedule(release func(number int64)) {
 // An Outcome is what became of a client's exchanges.
 type Outcome struct {
 	*stats.Exchanges
-	// Err is why they ended early, and StreamErrs why any stream did by itself.
-	Err        error
-	StreamErrs []error
+	// Err is why they ended early. The caller must end its lines with it.
+	Err error
 	// FirstFailure is the cause of a failed exchange, if one is known.
 	FirstFailure error
-	// Damage is the first in a reply.
-	Damage *measure.Damage
+}
+
+// Amend adds the first damage in a reply to the report of the line that it belongs to.
+func (c *Client) Amend(stream int, r *measure.Report) {
+	if damage := c.seen.damage.Load(); damage != nil && (c.streams == nil || damage.Stream%len(c.streams) == stream) {
+		r.Damage = damage
+	}
 }
 
 // Stop ends the exchanges early.
 func (c *Client) Stop(cause error) { c.stop(cause) }
 
-// Close closes the lines. Finish does that too.
-func (c *Client) Close() {
+// close closes the lines that the Client has dialled.
+func (c *Client) close() {
 	c.stop(errOver)
 	select {
 	case <-waitFor(&c.running, &c.closing):
@@ -138,7 +142,7 @@ func (c *Client) Finish(onInterval func(stats.ExchangeInterval)) Outcome {
 		}
 		return next
 	}
-	defer c.Close() // if the callback panics
+	defer c.close() // if the callback panics
 	done := make(chan time.Duration, 1)
 	go func() { done <- c.supervise() }()
 	var ended time.Duration
@@ -150,14 +154,10 @@ func (c *Client) Finish(onInterval func(stats.ExchangeInterval)) Outcome {
 		}
 	}
 	var o Outcome
-	if o.Err = context.Cause(c.ctx); errors.Is(o.Err, errOver) || errors.Is(o.Err, errBehind) {
+	if o.Err = context.Cause(c.ctx); errors.Is(o.Err, errOver) {
 		o.Err = nil
 	}
-	for _, s := range c.streams {
-		o.StreamErrs = append(o.StreamErrs, s.failure())
-	}
 	o.Exchanges, o.FirstFailure = c.tally.close(ended)
-	o.Damage = c.seen.damage.Load()
 	deliver()
 	return o
 }
@@ -183,14 +183,14 @@ func (c *Client) supervise() time.Duration {
 		}
 		switch {
 		case c.plan.paced() && count > 0 && now-end >= max(drainTime, 4*least):
-			c.stop(errBehind)
+			c.stop(ErrBehind)
 		case now-movedAt >= control.Slack+time.Duration(c.plan.step) && now-c.Spec.Warmup >= c.Spec.Duration+control.Slack:
 			c.stop(errStalled)
 		}
 	}
 	ended := c.now()
-	if c.Close(); errors.Is(context.Cause(c.ctx), errBehind) {
-		c.tally.failRest(ended, errBehind)
+	if c.close(); errors.Is(context.Cause(c.ctx), ErrBehind) {
+		c.tally.failRest(ended, ErrBehind)
 	}
 	return ended
 }
@@ -204,14 +204,4 @@ func waitFor(groups ...*sync.WaitGroup) <-chan struct{} {
 		close(done)
 	}()
 	return done
-}
-
-var errClosed = errors.New("the line closed before the reply")
-
-// explain words the error of a line that was waiting for a reply.
-func explain(err error) error {
-	if errors.Is(err, io.EOF) {
-		return errClosed
-	}
-	return err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/speedtest/speedtest/internal/line"
@@ -43,7 +44,10 @@ func (c *Client) startConnections() {
 	}
 	for id := range c.Spec.Streams {
 		c.running.Go(func() {
-			for l, now := c.newLane(id), c.now(); c.ctx.Err() == nil && c.plan.claim(now); now = c.now() {
+			for l, made, now := c.newLane(id), int64(0), c.now(); c.ctx.Err() == nil && c.plan.allows(id, made, now); now = c.now() {
+				if now >= c.Spec.Warmup {
+					made++
+				}
 				if !l.exchange(now) {
 					time.Sleep(failurePause)
 				}
@@ -82,7 +86,7 @@ func (c *Client) connectOnSchedule() {
 func (l *lane) exchange(began time.Duration) bool {
 	l.sent++
 	dialled := l.now()
-	err := l.attempt(&message{uint32(l.id), l.sent, began < l.Spec.Warmup, l.Spec.PayloadSize, l.Spec.ReplySize})
+	err := l.attempt(&message{uint32(l.id), l.sent, began < l.Spec.Warmup})
 	switch now := l.now(); {
 	case err == nil:
 		l.patience.answered(now - dialled)
@@ -121,23 +125,34 @@ func (l *lane) attempt(request *message) (err error) {
 		wait = l.patience.wait
 		timer.Reset(wait)
 	}
-	w, reply := l.newWire(conn), new(message)
+	w, reply := l.newWire(conn, nil), new(message)
 	stop := context.AfterFunc(ctx, conn.HangUp)
 	if err = w.write(request); err == nil {
 		err = w.read(reply)
 	}
-	if err == nil && (reply.stream != request.stream || reply.sequence != request.sequence || reply.length != request.replySize) {
+	if err == nil && *reply != *request {
 		err = measure.ProtocolError.Errorf("the reply was to request %d of stream %d, on another connection", reply.sequence, reply.stream)
 	}
 	// Whichever end closes a TCP connection first keeps its port for a minute.
 	closesSecond := err == nil && conn.HasSocket() && conn.MaxDatagram == 0
 	l.closing.Go(func() {
 		if closesSecond {
-			_ = w.fill() // the server's close, or else the next exchange, ends it
+			w.unread = nil
+			_ = w.fill(1) // the server's close, or else the next exchange, ends it
 		}
 		stop()
 		conn.HangUp()
 		cancel()
 	})
+	return err
+}
+
+var errClosed = errors.New("the line closed before the reply")
+
+// explain words the error of a line that was waiting for a reply.
+func explain(err error) error {
+	if errors.Is(err, io.EOF) {
+		return errClosed
+	}
 	return err
 }

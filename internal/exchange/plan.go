@@ -2,7 +2,6 @@ package exchange
 
 import (
 	"math"
-	"sync/atomic"
 	"time"
 
 	"github.com/speedtest/speedtest/internal/measure"
@@ -11,12 +10,10 @@ import (
 // A plan says which requests a client makes. Times count from the start of the warm-up.
 type plan struct {
 	spec *measure.Spec
-	// A paced test numbers its requests from 0 and deals them to the streams in turn. So
-	// many are of the warm-up, and so many follow, a step apart.
+	// Requests are numbered from 0, and dealt to the streams in turn. So many are measured, at
+	// most. In a paced test so many come before them, and all are a step apart.
 	warm, measured int64
 	step           float64
-	// claimed counts the measured requests of an unpaced test that has a byte limit.
-	claimed atomic.Int64
 }
 
 func newPlan(spec *measure.Spec) *plan {
@@ -57,14 +54,14 @@ func (p *plan) end() time.Duration {
 	return measure.Never
 }
 
-// share returns how many of the first n paced requests are a stream's.
+// share returns how many of the first n requests are a stream's.
 func (p *plan) share(n int64, stream int) int64 {
 	return (n + int64(p.spec.Streams-1-stream)) / int64(p.spec.Streams)
 }
 
-// claim reports whether an unpaced request may begin now.
-func (p *plan) claim(now time.Duration) bool {
-	return now < p.spec.Warmup || now < p.end() && (p.spec.Bytes == 0 || p.claimed.Add(1) <= p.measured)
+// allows reports whether an unpaced stream that has made so many measured requests may begin another.
+func (p *plan) allows(stream int, made int64, now time.Duration) bool {
+	return now < p.spec.Warmup || now < p.end() && made < p.share(p.measured, stream)
 }
 
 // A patience is how long to wait for a reply that may be lost. It is TCP's estimate

@@ -2,7 +2,6 @@ package exchange
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,11 +18,9 @@ const (
 	minPatience = 10 * time.Millisecond
 	// maxOverdue bounds the requests whose late replies can be timed.
 	maxOverdue = 1024
-	// greetingRetry is the time between the greetings of a datagram line.
-	greetingRetry = 250 * time.Millisecond
 )
 
-// A stream makes exchanges on one line. Request 0 is a greeting, and is not counted.
+// A stream makes exchanges on one line. It numbers its requests from 1.
 type stream struct {
 	*Client
 	wire *wire
@@ -33,9 +30,8 @@ type stream struct {
 	released atomic.Int64
 	wake     chan struct{}
 	// timer runs on a datagram line, while a reply is awaited. When it fires it sends the
-	// next request, as the reader otherwise does, so the two take turns by writing.
-	timer   *time.Timer
-	writing sync.Mutex
+	// next request, as the reader otherwise does.
+	timer *time.Timer
 
 	mu   sync.Mutex // guards the rest
 	sent uint64
@@ -45,64 +41,56 @@ type stream struct {
 	overdue  map[uint64]time.Duration
 	patience patience
 	// Requests from firstMeasured on are counted. It is 0 until one has gone.
-	firstMeasured uint64
-	replies       meter.Sequence // counted from firstMeasured
-	slowest       time.Duration
-	unanswered    int64
-	sentAll       bool
-	ended         bool
-	err           error
+	firstMeasured           uint64
+	replies                 meter.Sequence // counted from firstMeasured
+	slowest                 time.Duration
+	unanswered              int64
+	started, sentAll, ended bool
 }
 
-// OpenStream takes charge of a line, and waits for the server to answer on it. So a proxy
-// that dials late has done so before the test begins.
-func (c *Client) OpenStream(ctx context.Context, id int, l *line.Line) error {
-	s := &stream{Client: c, wire: c.newWire(l), id: id, wake: make(chan struct{}, 1), overdue: map[uint64]time.Duration{}}
-	c.closing.Go(func() {
-		<-c.ctx.Done()
-		l.Close()
-	})
-	if _, err := line.Await(ctx, l, s.greet); err != nil {
-		return explain(err)
+// Attach takes over a stream's line, whose handshake took a round trip of rtt. It returns
+// what must read the line.
+func (c *Client) Attach(id int, l *line.Line, host Host, rtt time.Duration) (pump func() error) {
+	s := &stream{
+		Client: c, wire: c.newWire(l, host), id: id, wake: make(chan struct{}, 1),
+		overdue: map[uint64]time.Duration{}, patience: newPatience(minPatience, rtt), slowest: rtt,
 	}
-	l.Endure()
-	s.patience, c.streams[id] = newPatience(minPatience, c.Spec.RTT), s
-	return nil
-}
-
-func (s *stream) greet() (reply message, err error) {
-	greeting := message{stream: uint32(s.id), warmup: true, length: 1, replySize: 1}
-	if err := s.wire.write(&greeting); err != nil {
-		return reply, err
+	c.streams[id] = s
+	return func() error {
+		err := s.receive()
+		s.end()
+		return err
 	}
-	if s.Spec.Lossy {
-		var repeating sync.WaitGroup
-		answered := make(chan struct{})
-		defer repeating.Wait()
-		defer close(answered)
-		repeating.Go(func() {
-			for retry := time.NewTicker(greetingRetry); ; _ = s.wire.write(&greeting) { // the read fails too
-				select {
-				case <-retry.C:
-				case <-answered:
-					return
-				}
-			}
-		})
-	}
-	return reply, s.wire.read(&reply)
 }
 
 func (s *stream) start() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ended {
+		return
+	}
 	s.running.Add(1)
-	if s.Spec.Lossy {
+	if s.started = true; s.Spec.Lossy {
 		s.timer = time.AfterFunc(measure.Never, s.expire)
 	}
+	context.AfterFunc(s.ctx, s.end)
 	if s.plan.paced() {
-		s.closing.Go(func() { s.end(s.sendOnSchedule()) })
+		go s.sendOnSchedule()
+		return
 	}
-	s.closing.Go(func() { s.end(s.receive()) })
-	context.AfterFunc(s.ctx, func() { s.end(s.ctx.Err()) })
+	go func() {
+		s.mu.Lock()
+		s.sendNext(s.now())
+	}()
+}
+
+// send fails the line if it cannot.
+func (s *stream) send(request *message) bool {
+	err := s.wire.write(request)
+	if err != nil {
+		s.wire.host.WriteFailed(err)
+	}
+	return err == nil
 }
 
 // release lets a paced request go.
@@ -120,27 +108,25 @@ func (s *stream) due(sequence uint64) time.Duration {
 }
 
 // sendOnSchedule waits for no reply, so that a slow one delays no other request.
-func (s *stream) sendOnSchedule() error {
+func (s *stream) sendOnSchedule() {
 	for n := range s.plan.share(s.plan.warm+s.plan.measured, s.id) {
 		for s.released.Load() <= n {
 			select {
 			case <-s.wake:
 			case <-s.ctx.Done():
-				return nil
+				return
 			}
 		}
 		s.mu.Lock()
-		request := s.request(s.due(s.sent + 1))
-		s.mu.Unlock()
-		if err := s.wire.write(&request); err != nil {
-			return err
+		request, ended := s.request(s.due(s.sent+1)), s.ended
+		if s.mu.Unlock(); ended || !s.send(&request) {
+			return
 		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sentAll = true
 	s.settle()
-	return nil
 }
 
 // request numbers the next one. It needs the lock.
@@ -153,27 +139,31 @@ func (s *stream) request(began time.Duration) message {
 	if !warmup && s.firstMeasured == 0 {
 		s.firstMeasured = s.sent
 	}
-	return message{uint32(s.id), s.sent, warmup, s.Spec.PayloadSize, s.Spec.ReplySize}
+	return message{uint32(s.id), s.sent, warmup}
 }
 
 // sendNext makes an unpaced stream's next request, if there is one. It is called with the lock,
 // and releases it: a write may block until the stream has ended.
-func (s *stream) sendNext(now time.Duration) error {
-	if s.sentAll = s.ended || s.sentAll || !s.plan.claim(now); s.sentAll {
+func (s *stream) sendNext(now time.Duration) {
+	if s.sentAll = s.ended || s.sentAll || !s.plan.allows(s.id, s.measured(), now); s.sentAll {
 		s.settle()
 		s.mu.Unlock()
-		return nil
+		return
 	}
 	request := s.request(now)
 	if s.Spec.Lossy {
 		s.timer.Reset(s.patience.wait)
 	}
 	s.mu.Unlock()
-	if s.Spec.Lossy {
-		s.writing.Lock()
-		defer s.writing.Unlock()
+	s.send(&request)
+}
+
+// measured returns how many such requests have gone. It needs the lock.
+func (s *stream) measured() int64 {
+	if s.firstMeasured == 0 {
+		return 0
 	}
-	return s.wire.write(&request)
+	return int64(s.sent + 1 - s.firstMeasured)
 }
 
 // settle ends a stream that has sent all its requests, once no more replies can be
@@ -182,9 +172,9 @@ func (s *stream) settle() {
 	switch {
 	case !s.sentAll || s.ended:
 	case s.unanswered == 0:
-		s.finish(nil)
+		s.finish()
 	case s.Spec.Lossy:
-		s.timer.Reset(max(flow.MinStragglerWait, 2*s.slowest, 2*s.Spec.RTT, min(s.patience.wait, maxBackoff)))
+		s.timer.Reset(max(flow.MinStragglerWait, 2*s.slowest, min(s.patience.wait, maxBackoff)))
 	}
 }
 
@@ -193,7 +183,7 @@ func (s *stream) expire() {
 	s.mu.Lock()
 	switch now := s.now(); {
 	case s.sentAll || s.ended:
-		s.finish(nil)
+		s.finish()
 	case now-s.sentAt < s.patience.wait: // a late reply has lengthened it
 		s.timer.Reset(s.sentAt + s.patience.wait - now)
 	default:
@@ -202,40 +192,36 @@ func (s *stream) expire() {
 		}
 		s.overdue[s.sent] = s.sentAt
 		s.patience.expired()
-		s.end(s.sendNext(now))
+		s.sendNext(now)
 		return
 	}
 	s.mu.Unlock()
 }
 
 // receive takes replies until the line is closed.
-func (s *stream) receive() (err error) {
-	if !s.plan.paced() {
-		s.mu.Lock()
-		err = s.sendNext(s.now())
-	}
-	for reply, previous := (message{}), uint64(0); err == nil; previous = reply.sequence {
+func (s *stream) receive() error {
+	for reply, previous := (message{}), uint64(0); ; previous = reply.sequence {
 		if err := s.wire.read(&reply); err != nil {
-			return explain(err)
+			return err
 		}
-		now := s.now()
 		s.mu.Lock()
-		asked := reply.stream == uint32(s.id) && reply.length == s.Spec.ReplySize && reply.sequence-1 < s.sent
+		asked := reply.stream == uint32(s.id) && reply.sequence-1 < s.sent
 		if !s.Spec.Lossy && (!asked || reply.sequence != previous+1) {
 			s.mu.Unlock()
 			return measure.ProtocolError.Errorf("the reply to request %d of stream %d came where that to request %d was due", reply.sequence, reply.stream, previous+1)
 		}
-		if asked && !s.ended {
-			s.count(reply.sequence, now)
+		if !asked || s.ended {
+			s.mu.Unlock()
+			continue
 		}
-		if asked && reply.sequence == s.sent && !s.plan.paced() {
-			err = s.sendNext(now)
+		now := s.now()
+		if s.count(reply.sequence, now); reply.sequence == s.sent && !s.plan.paced() {
+			s.sendNext(now)
 			continue
 		}
 		s.settle()
 		s.mu.Unlock()
 	}
-	return err
 }
 
 // count takes a reply. Those that it has overtaken have failed, unless they turn up.
@@ -267,37 +253,26 @@ func (s *stream) count(sequence uint64, now time.Duration) {
 	s.tally.answered(began, now)
 }
 
-// end fails the stream, unless err is nil.
-func (s *stream) end(err error) {
-	if err != nil {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.finish(err)
-	}
+func (s *stream) end() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.finish()
 }
 
 // finish needs the lock. What is in hand when the test is stopped has not failed.
-func (s *stream) finish(err error) {
-	if s.ended {
+func (s *stream) finish() {
+	running := s.started && !s.ended
+	if s.ended = true; !running {
 		return
 	}
 	defer s.running.Done()
-	if s.ended = true; s.Spec.Lossy {
+	if s.Spec.Lossy {
 		s.timer.Stop()
 	}
-	if s.ctx.Err() != nil {
-		return
+	if s.ctx.Err() == nil {
+		s.tally.failed(s.measured()-int64(s.replies.Next()), s.now(), nil)
 	}
-	if err != nil {
-		s.err = fmt.Errorf("after %d requests: %w", s.sent, err)
+	if s.sentAll && s.ctx.Err() == nil {
+		s.wire.host.EndSending()
 	}
-	if s.firstMeasured > 0 {
-		s.tally.failed(int64(s.sent+1-s.firstMeasured-s.replies.Next()), s.now(), err)
-	}
-}
-
-func (s *stream) failure() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.err
 }

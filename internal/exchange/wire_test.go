@@ -23,11 +23,11 @@ func (readWriter) Close() error { return nil }
 func FuzzWire(f *testing.F) {
 	spec := &measure.Spec{TestID: 7, PayloadSize: 300, Verify: true, Options: measure.Options{Workload: measure.Connections, ReplySize: 9, Random: true}}
 	open := func(role measure.Role, conn readWriter, seen *evidence) *wire {
-		return newWire(line.New(conn, line.Options{}), spec, role, seen, 100)
+		return newWire(line.New(conn, line.Options{}), nil, spec, role, seen, 100)
 	}
 	var sent bytes.Buffer
 	client := open(measure.Client, readWriter{nil, &sent}, new(evidence))
-	for _, m := range []message{{3, 0, true, 1, 1}, {3, 1, false, 300, 9}} {
+	for _, m := range []message{{3, 1, true}, {3, 2, false}} {
 		if err := client.write(&m); err != nil {
 			f.Fatal(err)
 		}
@@ -38,9 +38,9 @@ func FuzzWire(f *testing.F) {
 		atOnce, singly := open(measure.Server, readWriter{Reader: bytes.NewReader(b)}, &whole), open(measure.Server, readWriter{Reader: iotest.OneByteReader(bytes.NewReader(b))}, &pieces)
 		var datagram, x, y message
 		damage, invalid := atOnce.in.parseDatagram(b, &datagram)
-		for size := 0; ; size += frame.HeaderSize + x.length {
+		for size := 0; ; size += frame.HeaderSize + spec.PayloadSize {
 			err, other := atOnce.read(&x), singly.read(&y)
-			if size == 0 && ((err == nil) != (invalid == nil) || err == nil && (x != datagram || (damage == nil) != (whole.damage.Load() == nil) || TestOf(b) != spec.TestID)) {
+			if size == 0 && ((err == nil) != (invalid == nil) || err == nil && (x != datagram || (damage == nil) != (whole.damage.Load() == nil))) {
 				t.Fatalf("a stream has %+v, %v, and a datagram %+v, %v", x, err, datagram, invalid)
 			}
 			if (err == nil) != (other == nil) || x != y || (whole.damage.Load() == nil) != (pieces.damage.Load() == nil) {
@@ -52,7 +52,7 @@ func FuzzWire(f *testing.F) {
 			if err != nil {
 				return
 			}
-			if x.length > spec.PayloadSize || x.replySize < 0 || size+frame.HeaderSize+x.length > len(b) {
+			if size+frame.HeaderSize+spec.PayloadSize > len(b) {
 				t.Fatalf("%+v at byte %d of %d", x, size, len(b))
 			}
 		}

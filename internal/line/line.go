@@ -58,7 +58,7 @@ type Line struct {
 	shared *sharedLine    // nil if it does not
 	send   func(b []byte, size int) error
 	hangUp func()
-	// What Peek has taken of a stream, or the Reader that holds what it has of datagrams.
+	// What has been put back of a stream, or the Reader that holds that of datagrams.
 	peeked []byte
 	peeker *Reader
 

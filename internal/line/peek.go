@@ -17,20 +17,27 @@ func (l *Line) Peek(n int) (first []byte, err error) {
 	if l.MaxDatagram > 0 {
 		r := l.NewReader(0)
 		for len(r.unread) == 0 {
-			if r.unread, err = r.Read(); err != nil {
+			messages, err := r.Read()
+			if err != nil {
 				return nil, err
 			}
+			r.Unread(messages)
 		}
-		l.peeker = r
 		return Cut(new(r.unread[0])), nil
 	}
 	buf := make([]byte, peekSize)
 	if n, err = io.ReadAtLeast(l.conn, buf, n); err == io.ErrUnexpectedEOF { //nolint:errorlint // it is ReadAtLeast's own
 		err = io.EOF
 	}
-	l.peeked = buf[:n]
-	return l.peeked, err
+	l.Unread(buf[:n])
+	return buf[:n], err
 }
+
+// Unread puts bytes back at the front of a stream, once those put back before have been read.
+func (l *Line) Unread(b []byte) { l.peeked = b }
+
+// Unread does the same for messages. The line's next Reader that takes no batches is then this one.
+func (r *Reader) Unread(messages []Message) { r.unread, r.line.peeker = messages, r }
 
 // HangUp closes the line, and so ends a blocked Read or Write. It may be called again.
 func (l *Line) HangUp() {

@@ -30,9 +30,9 @@ func Cut(m *Message) []byte {
 // A Reader reads the datagrams of a line or a [Socket], for one goroutine.
 type Reader struct {
 	read   func() ([]Message, error)
-	unread []Message // left by Peek
-	line   *Line     // nil for a Socket
-	from   net.Addr  // of the last datagram, if only package net can say
+	unread []Message
+	line   *Line    // nil for a Socket
+	from   net.Addr // of the last datagram, if only package net can say
 }
 
 // Read waits for messages, which are valid until the next Read. That of a [Socket]

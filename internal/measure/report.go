@@ -25,9 +25,17 @@ type Report struct {
 	Probes     [Rounds]int64
 	ProbeDrops int64
 	Limit      time.Duration
-	// Damage is the first that a server found in the requests of exchanges.
-	Damage *Damage
+	// Damage is the first that the end found in exchanges. Answers is a server's, and stays with it.
+	Damage  *Damage
+	Answers Answers
 	Completion
+}
+
+// Answers is a server's account of the measured requests of exchanges.
+type Answers struct {
+	Count, Dropped int64
+	// The Span runs from the first to the last.
+	Span
 }
 
 // Completion says how much of a [Report] is final.
@@ -102,7 +110,7 @@ type Progress struct {
 
 // Damage locates a wrong byte.
 type Damage struct {
-	// Stream is set only for exchanges, whose streams share one report.
+	// Stream is set only for exchanges, since one report may cover many lines.
 	Stream   int
 	Sequence int64
 	// Offset counts from the start of the body; a header lies before 0.

@@ -42,7 +42,7 @@ const (
 	// Probes are small requests on a schedule, which the server echoes.
 	Probes
 	// RequestResponse and Connections are exchanges: requests that each draw a reply, on
-	// lines that stay open or on a new one each. The line that asks for them only controls them.
+	// lines that stay open or on a new one each. The line that asks for Connections only controls them.
 	RequestResponse
 	Connections
 )

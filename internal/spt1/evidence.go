@@ -40,7 +40,7 @@ func (m *Machine) bound(r *measure.Report) {
 	forget(longest, &r.Stalled)
 	forget(largest, &r.OtherTraffic, &r.OtherBefore, &r.ProbeDrops)
 	forget(maxCPU, &r.CPULimit)
-	if d := r.Damage; d != nil && (!m.spec.Exchanges() || !m.spec.Verify || d.Offset < 0 || d.Offset >= m.spec.PayloadSize) {
+	if d := r.Damage; d != nil && (!m.spec.Exchanges() || !m.spec.Verify || d.Offset < 0 || d.Offset >= m.spec.Load().PayloadSize) {
 		r.Damage = nil
 	}
 	r.CPU, r.Path = within(maxCPU, r.CPU), boundPath(r.Path, longest, largest)

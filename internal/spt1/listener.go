@@ -93,8 +93,8 @@ func parseRequest(h *frame.Header, helloBody []byte, options *measure.Options, a
 		r.refusal = invalid("payload size %d is not between 1 and %d", hello.PayloadSize, maxPayload)
 	case s.Exchanges() && (s.ReplySize < 1 || s.ReplySize > maxPayload || s.PerKilosecond > 1000*measure.MaxPerSecond):
 		r.refusal = invalid("a reply of %d bytes, or %d exchanges in 1,000 s, is out of range", s.ReplySize, s.PerKilosecond)
-	case s.Exchanges() && (s.Directions != measure.Upload|measure.Download || s.Stream != 0 || s.TestID == 0):
-		r.refusal = invalid("exchanges are controlled by stream 0, with both directions and a test id")
+	case s.Exchanges() && (s.Directions != measure.Upload|measure.Download || s.Workload == measure.Connections && s.Stream != 0 || s.TestID == 0):
+		r.refusal = invalid("exchanges need both directions and a test id, and new connections are controlled by stream 0")
 	case s.Duration == 0 && s.Bytes == 0 && s.Workload != measure.Probes:
 		r.refusal = invalid("the test has neither a duration nor a byte limit")
 	case s.Interval < time.Millisecond || max(s.Duration, s.Warmup, s.Interval) > maxHelloTime:

@@ -37,7 +37,7 @@ type secret struct {
 }
 
 // Route returns the line that a datagram on a shared socket is for, and whether it may
-// open one. A plain frame has no test. The control line of exchanges stands as a bulk line.
+// open one. A plain frame has no test. A line of exchanges stands as a bulk line, but for its requests.
 func Route(datagram []byte) (test uint64, stream uint32, workload measure.Workload, greets bool) {
 	var h frame.Header
 	if _, err := h.DecodeDatagram(datagram); err != nil {
