@@ -175,7 +175,7 @@ func (l *serverLine) answer(test *exchange.Test) (*Result, error) {
 	cost.Reports, _ = 0, l.slot.Move(client) // which cannot fail while it waits
 	_, err := l.slot.Admit(spec, cost, false)
 	if err == nil {
-		err = l.configure(spec.Load(), test.Tuning, !test.IsBrief())
+		err = l.configure(spec.Load(), test.Tuning)
 	}
 	if err != nil {
 		test.Host.Fail(err)
@@ -231,9 +231,10 @@ func (l *serverLine) admit(ctx context.Context, agreement *control.Agreement, re
 	if spec.Workload == measure.RequestResponse {
 		carried = spec.Load()
 	}
-	if err := l.configure(carried, tuning, true); err != nil || !spec.Exchanges() {
+	if err := l.configure(carried, tuning); err != nil || !spec.Exchanges() {
 		return err
 	}
+	tuning.Brief = exchange.IsBrief(spec)
 	exchanges, err := s.desk.Open(exchange.Terms{
 		Spec: spec, Caps: s.table.Limits.Caps(), Tuning: tuning, Group: test.Group, Shared: &s.shared, Host: l.Endpoint,
 	}, l.slot)
@@ -241,12 +242,12 @@ func (l *serverLine) admit(ctx context.Context, agreement *control.Agreement, re
 	return err
 }
 
-// configure applies a test's options. If asked, it holds the line's buffers to the server's budget.
-func (l *serverLine) configure(spec *measure.Spec, tuning line.Tuning, watch bool) error {
+// configure applies a test's options, and holds the line's buffers to the server's budget.
+func (l *serverLine) configure(spec *measure.Spec, tuning line.Tuning) error {
 	if err := l.conn.Configure(tuning); err != nil {
 		return measure.Refused.Errorf("at the server: %w", err)
 	}
-	if watch && spec.SocketBuffer == 0 {
+	if !tuning.Brief && spec.SocketBuffer == 0 {
 		l.conn.WatchBuffers(line.BufferBudget{
 			Free: admit.MinSocketBuffer, Most: l.server.table.Limits.MostBuffer(spec),
 			Send: admit.UsefulBuffer(spec, measure.Download), Receive: admit.UsefulBuffer(spec, measure.Upload),

@@ -58,6 +58,7 @@ func (x *exchanges) open(ctx context.Context) error {
 // that no exchange measures DNS, or finds another server.
 func (x *exchanges) dialAnother(first *line.Line, spec *measure.Spec) func(context.Context) (*line.Line, error) {
 	dialer, tuning := lineconn.DialerOf(x.dialer), tuningOf(spec, measure.Client)
+	tuning.Brief = exchange.IsBrief(spec)
 	preset := lineconn.Preset{Congestion: x.config.Congestion, Buffer: x.config.SocketBuffer, Brief: true, Addr: first.SocketPeer()}
 	return func(ctx context.Context) (*line.Line, error) {
 		conn, err := dialer.Open(ctx, preset)

@@ -66,6 +66,7 @@ type Test struct {
 	answers  measure.Answers
 	trouble  string
 	requests codec // of shared sockets
+	direct   replier
 	queue    chan queued
 }
 

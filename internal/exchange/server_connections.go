@@ -9,8 +9,13 @@ import (
 	"github.com/speedtest/speedtest/internal/measure"
 )
 
-// maxUnwatched is a message so small that the kernel may be left to deliver it.
-const maxUnwatched = 4 << 10
+// maxBrief is a message so small that the kernel may be left to deliver it.
+const maxBrief = 4 << 10
+
+// IsBrief reports whether each new connection of a test carries only such messages.
+func IsBrief(spec *measure.Spec) bool {
+	return spec.Workload == measure.Connections && max(spec.PayloadSize, spec.ReplySize) <= maxBrief
+}
 
 // Join keeps the test from closing until leave is called. It reports false if that is too late.
 func (t *Test) Join() (leave func(), ok bool) {
@@ -22,15 +27,10 @@ func (t *Test) Join() (leave func(), ok bool) {
 	return t.serving.Done, ok
 }
 
-// IsBrief reports whether each line carries so little that its socket's buffers do not matter.
-func (t *Test) IsBrief() bool {
-	return t.Spec.Workload == measure.Connections && max(t.Spec.PayloadSize, t.Spec.ReplySize) <= maxUnwatched
-}
-
 // Serve makes the one exchange of a line that has joined, until ctx ends. It calls cancel to end that.
 // Only the client can tell whether the line ended too soon.
 func (t *Test) Serve(ctx context.Context, cancel context.CancelCauseFunc, l *line.Line, slot *admit.Slot) {
-	if !t.IsBrief() {
+	if !t.Tuning.Brief {
 		l.ResetOnClose()
 	}
 	defer context.AfterFunc(t.ctx, func() { cancel(errEnded) })()
@@ -42,10 +42,10 @@ func (t *Test) Serve(ctx context.Context, cancel context.CancelCauseFunc, l *lin
 		}
 		defer t.takeStream(request.stream, &cancel)()
 		// Its place is free before the client can dial the next.
-		if t.IsBrief() {
+		if t.Tuning.Brief {
 			slot.Finish(0)
 		}
-		if err = w.write(&request); err == nil && !t.IsBrief() {
+		if err = w.write(&request); err == nil && !t.Tuning.Brief {
 			slot.Finish(l.Queued())
 		}
 		if err == nil {
@@ -66,7 +66,7 @@ func (t *Test) awaitClose(w *wire) {
 		_ = w.read(new(message))
 		return
 	}
-	if w.HasSocket() && t.IsBrief() {
+	if w.HasSocket() && t.Tuning.Brief {
 		return
 	}
 	w.CloseWrite()

@@ -42,6 +42,11 @@ func (d *Desk) Datagram(b []byte, socket *line.Socket, from line.Path) bool {
 	t.seen.note(damage)
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.Spec.ReplySize <= maxBrief && len(t.queue) == 0 {
+		if datagram := t.direct.prepare(t, &request, socket); t.direct.writer.TryWriteTo(datagram, &from) {
+			return true
+		}
+	}
 	if t.queue == nil && t.ctx.Err() == nil {
 		t.queue = make(chan queued, maxQueued)
 		go t.sendQueued(t.queue)
@@ -56,23 +61,36 @@ func (d *Desk) Datagram(b []byte, socket *line.Socket, from line.Path) bool {
 	return true
 }
 
-// sendQueued writes for the reader of shared sockets, which has other lines to serve.
+// sendQueued writes what might hold up the socket's reader, which has other lines to serve.
 func (t *Test) sendQueued(queue <-chan queued) {
-	replies, buf := newCodec(t.Spec, measure.Download), make([]byte, frame.HeaderSize+t.Spec.ReplySize)
-	var socket *line.Socket
-	var writer *line.Writer
-	for q := new(queued); ; {
+	for q, r := new(queued), new(replier); ; {
 		select {
 		case *q = <-queue:
+			datagram := r.prepare(t, &q.request, q.socket)
+			_ = r.writer.WriteTo(datagram, len(datagram), &q.to) // it is lost, as the path might have lost it
 		case <-t.ctx.Done():
 			return
 		}
-		if q.socket != socket {
-			if socket, writer = q.socket, q.socket.NewWriter(); t.Tuning.TOS != 0 {
-				_ = writer.SetTOS(t.Tuning.TOS) // the host has done the same
-			}
-		}
-		datagram := replies.put(buf, &q.request)
-		_ = writer.WriteTo(datagram, len(datagram), &q.to) // it is lost, as the path might have lost it
 	}
+}
+
+// A replier makes replies for shared sockets, for one goroutine at a time.
+type replier struct {
+	replies codec
+	buf     []byte
+	socket  *line.Socket
+	writer  *line.Writer
+}
+
+// prepare returns a reply, and readies the writer for its socket.
+func (r *replier) prepare(t *Test, request *message, socket *line.Socket) []byte {
+	if r.buf == nil {
+		r.replies, r.buf = newCodec(t.Spec, measure.Download), make([]byte, frame.HeaderSize+t.Spec.ReplySize)
+	}
+	if socket != r.socket {
+		if r.socket, r.writer = socket, socket.NewWriter(); t.Tuning.TOS != 0 {
+			_ = r.writer.SetTOS(t.Tuning.TOS) // the host has done the same
+		}
+	}
+	return r.replies.put(r.buf, request)
 }

@@ -19,6 +19,8 @@ type Tuning struct {
 	SocketBuffer int
 	TOS          byte
 	NoFastPaths  bool
+	// Brief is set if all that the line carries fits in any congestion control's first window.
+	Brief bool
 }
 
 // An OptionError reports a socket option that could not be applied.
@@ -35,10 +37,10 @@ func (e *OptionError) Unwrap() error { return e.Err }
 // chooses its fast paths. The error is an [*OptionError]. If it sets Fast, the reader
 // must release that.
 func (l *Line) Configure(t Tuning) error {
-	if l.udp != nil && l.shared == nil && t.SocketBuffer == 0 {
+	if l.udp != nil && l.shared == nil && t.SocketBuffer == 0 && !t.Brief {
 		growBuffers(l.udp)
 	}
-	if l.deferred && t.Congestion == "" {
+	if l.deferred && t.Congestion == "" && !t.Brief {
 		sock.ResumeDefault(l.socket)
 	}
 	// Linux goes on pacing a socket that has once run BBR.

@@ -100,11 +100,24 @@ func (w *Writer) WriteTo(b []byte, size int, to *Path) error {
 		_, err := w.conn.WriteTo(b, to.addr)
 		return err
 	}
+	w.aim(to)
+	return w.kernel.Write(b, size)
+}
+
+// TryWriteTo sends one datagram if that surely needs no waiting, and reports whether it did.
+func (w *Writer) TryWriteTo(datagram []byte, to *Path) bool {
+	if w.kernel == nil {
+		return false
+	}
+	w.aim(to)
+	return w.kernel.TryWrite(datagram)
+}
+
+func (w *Writer) aim(to *Path) {
 	if w.to != to.Peer.Peer {
 		w.to = to.Peer.Peer
 		w.kernel.SetPeer(w.to)
 	}
-	return w.kernel.Write(b, size)
 }
 
 // SetTOS marks this Writer's datagrams, and no other's.

@@ -20,3 +20,6 @@ func (c *Conn) newBatchReader(_, slotSize int) *Reader { return c.newPortableRea
 
 func (w *Writer) prepare()                                 {}
 func (w *Writer) writeBatches(b []byte, segment int) error { return w.writeEach(b, segment) }
+
+// TryWrite sends nothing, since a write here may wait.
+func (*Writer) TryWrite([]byte) bool { return false }

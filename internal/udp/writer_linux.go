@@ -131,9 +131,28 @@ func (w *Writer) fill(b []byte, size, segment int) {
 	}
 }
 
+// TryWrite sends one datagram if that needs no waiting, and reports whether it did. One that
+// met an error counts as sent.
+func (w *Writer) TryWrite(datagram []byte) bool {
+	if w.conn.portable {
+		return false
+	}
+	w.fill(datagram, len(datagram), len(datagram))
+	return w.trySend() != nil || w.batch.errno != unix.EAGAIN
+}
+
 // send makes one sendmmsg that finds space. It returns an error only if the
 // socket is closed or its deadline passes.
 func (w *Writer) send() error {
+	// RawConn.Write holds a lock, which would let a shared socket send on only
+	// one core. So it is used only to wait.
+	if err := w.trySend(); err != nil || w.batch.errno != unix.EAGAIN {
+		return err
+	}
+	return w.conn.raw.Write(w.batch.wait)
+}
+
+func (w *Writer) trySend() error {
 	s := &w.batch
 	if s.try == nil {
 		s.try = func(fd uintptr) {
@@ -145,10 +164,5 @@ func (w *Writer) send() error {
 		}
 		s.wait = func(fd uintptr) bool { s.try(fd); return s.errno != unix.EAGAIN }
 	}
-	// RawConn.Write holds a lock, which would let a shared socket send on only
-	// one core. So it is used only to wait.
-	if err := w.conn.raw.Control(s.try); err != nil || s.errno != unix.EAGAIN {
-		return err
-	}
-	return w.conn.raw.Write(s.wait)
+	return w.conn.raw.Control(s.try)
 }

@@ -122,8 +122,7 @@ func (b *bench) neper(program, flags string) contender {
 	return contender{
 		name: label("neper "+program, flags), parse: parseThroughput,
 		commands: func(port string) (command, command) {
-			control, _ := strconv.Atoi(port)
-			common := fmt.Sprintf("-4 --nolog -H %s -C %d -P %d -l %d -I 0.1 -Q %d -R %[5]d %s", b.host, control, control-1, b.seconds(), exchangeSize, flags)
+			common := fmt.Sprintf("-4 --nolog --reuseaddr -H %s -C %s -l %d -I 0.1 -Q %d -R %[4]d %s", b.host, port, b.seconds(), exchangeSize, flags)
 			return words(program, "%s", common), words(program, "-c %s", common)
 		},
 	}
