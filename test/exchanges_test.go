@@ -321,7 +321,7 @@ func TestRunningOutOfPortsIsNotBlamedOnThePath(t *testing.T) {
 	defer taken.Close()
 	onePort := net.Dialer{LocalAddr: taken.Addr()}
 	res, err := attempt(t.Context(), t, speedtest.Config{Workload: speedtest.Connections}, after(transport.TCP(addr), transport.DialContext(onePort.DialContext, "tcp", addr)))
-	if err == nil || !strings.Contains(err.Error(), "run out of local ports") || res.Exchanges.Failed != 0 {
+	if err == nil || !strings.Contains(err.Error(), "run out of local ports") || res.Exchanges.Failed != 0 || res.Exchanges.Elapsed != 0 {
 		t.Errorf("%v, with %+v", err, res.Exchanges)
 	}
 }

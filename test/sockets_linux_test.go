@@ -330,10 +330,12 @@ func (c markedConn) Write(b []byte) (int, error) {
 // The end that closes first keeps the pair of ports for a minute.
 func TestConnectionsLeaveTheClientsPortsFree(t *testing.T) {
 	addr := serveLoopback(t, new(speedtest.Server))
+	waiting := func() int { // a line has the local address, the remote one, and the state
+		return strings.Count(string(must(os.ReadFile("/proc/self/net/tcp"))), fmt.Sprintf(":%04X 06 ", netip.MustParseAddrPort(addr).Port()))
+	}
+	before := waiting()
 	succeed(t, speedtest.Config{Workload: speedtest.Connections, Bytes: 200 * speedtest.DefaultRequestSize}, transport.TCP(addr))
-	// A line has the local address, the remote one, and the state.
-	held := strings.Count(string(must(os.ReadFile("/proc/self/net/tcp"))), fmt.Sprintf(":%04X 06 ", netip.MustParseAddrPort(addr).Port()))
-	if held > 50 {
+	if held := waiting() - before; held > 2 { // the control line's may be listed twice
 		t.Errorf("%d of the client's 200 ports are waiting", held)
 	}
 }

@@ -126,14 +126,17 @@ func (l *lane) attempt(request *message) (err error) {
 		timer.Reset(wait)
 	}
 	w, reply := l.newWire(conn, nil), new(message)
-	stop := context.AfterFunc(ctx, conn.HangUp)
+	stop := context.AfterFunc(ctx, func() {
+		conn.ForgoLinger()
+		conn.HangUp()
+	})
 	if err = w.write(request); err == nil {
 		err = w.read(reply)
 	}
 	if err == nil && *reply != *request {
 		err = measure.ProtocolError.Errorf("the reply was to request %d of stream %d, on another connection", reply.sequence, reply.stream)
 	}
-	// Whichever end closes a TCP connection first keeps its port for a minute.
+	// Whichever end closes a TCP connection first keeps its port for a minute, unless it resets it.
 	closesSecond := err == nil && conn.HasSocket() && conn.MaxDatagram == 0
 	l.closing.Go(func() {
 		if closesSecond {

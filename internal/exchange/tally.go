@@ -151,7 +151,9 @@ func (t *tally) close(now time.Duration) (*stats.Exchanges, error) {
 		}
 		e.LongestStall = new(t.stall)
 	}
-	e.Elapsed = max(to-from, 0)
+	if e.Count+e.Failed > 0 {
+		e.Elapsed = max(to-from, 0)
+	}
 	e.PerSecond = perSecond(e.Count, e.Elapsed)
 	start := time.Duration(len(t.intervals)) * spec.Interval
 	if t.open.count+t.open.failed > 0 || to > spec.Warmup+start {

@@ -62,7 +62,15 @@ func (l *Line) Drain(ctx context.Context, patience time.Duration) bool {
 // layer, since TLS would first wait for room to say goodbye.
 func (l *Line) Reset() {
 	if tcp, ok := l.socket.(*net.TCPConn); ok {
-		_, _ = tcp.SetLinger(0), tcp.Close() // they fail only if it is closed already
+		l.ForgoLinger()
+		_ = tcp.Close() // it may be closed already
+	}
+}
+
+// ForgoLinger has a TCP socket under the line reset its connection when it closes.
+func (l *Line) ForgoLinger() {
+	if tcp, ok := l.socket.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0) // it fails only if it is closed already
 	}
 }
 
