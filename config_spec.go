@@ -82,6 +82,8 @@ func (c *Config) checkWorkload() error {
 		return badField("Latency", forBulk+", which measure their own")
 	case c.PerSecond != 0 && !(c.PerSecond >= 0.001 && c.PerSecond <= measure.MaxPerSecond):
 		return badField("PerSecond", "%g is not between 0.001 and %d", c.PerSecond, measure.MaxPerSecond)
+	case c.PerSecond != 0 && c.Duration > 0 && c.PerSecond*float64(c.Streams)*c.Duration.Seconds() < 1:
+		return badField("PerSecond", "%g makes less than one exchange in %v", c.PerSecond, c.Duration)
 	}
 	return nil
 }

@@ -217,7 +217,12 @@ func (r *Result) explainOthers(others int64, lines int) {
 // exchangesFellShort reports whether paced exchanges were answered more slowly than they fell due.
 func (r *Result) exchangesFellShort() bool {
 	e, target := r.Exchanges, r.Settings.PerSecond*float64(r.Settings.Streams)
-	return e != nil && e.Count > 0 && float64(e.Count+e.Failed) < shortShare*target*e.Elapsed.Seconds()
+	if e == nil || e.RTT == nil || target == 0 {
+		return false
+	}
+	// A backlog delays most of them, and one late reply at the end does not.
+	scheduled := float64(e.Count+e.Failed) / target
+	return scheduled < shortShare*e.Elapsed.Seconds() && (e.RTT.P90-e.RTT.Min).Seconds() >= (e.Elapsed.Seconds()-scheduled)/4
 }
 
 // explainExchanges is for a client, given its lines and the first known cause of a failure.

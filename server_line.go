@@ -97,9 +97,9 @@ func (l *serverLine) serve() (*Result, error) {
 	s := l.server
 	opening, cancel := context.WithDeadlineCause(l.ctx, l.start.Add(handshakeTime), errHandshakeTime)
 	defer cancel()
-	agreement, test, err := l.greet(opening)
-	if test != nil {
-		return l.answer(test)
+	agreement, visit, err := l.greet(opening)
+	if visit != nil {
+		return l.answer(visit)
 	}
 	if err != nil {
 		l.slot.Leave(nil)
@@ -136,8 +136,8 @@ func (l *serverLine) serve() (*Result, error) {
 }
 
 // greet runs the handshake, which Shutdown ends unless it was over on arrival. A line that
-// begins with a request has none, and greet returns that request's test.
-func (l *serverLine) greet(ctx context.Context) (*control.Agreement, *exchange.Test, error) {
+// begins with a request has none, and is a visit to its test.
+func (l *serverLine) greet(ctx context.Context) (*control.Agreement, *exchange.Visit, error) {
 	if s := l.server; !l.conn.Shared() {
 		defer context.AfterFunc(s.open, func() { l.cancel(errClosing) })()
 		first, err := line.Await(ctx, l.conn, func() ([]byte, error) { return l.conn.Peek(frame.HeaderSize) })
@@ -146,8 +146,8 @@ func (l *serverLine) greet(ctx context.Context) (*control.Agreement, *exchange.T
 		} else if err != nil {
 			return nil, nil, fmt.Errorf("handshake: %w", err)
 		}
-		if test := s.desk.Find(first); test != nil {
-			return nil, test, nil
+		if visit := s.desk.Join(ctx, l.cancel, first); visit != nil {
+			return nil, visit, nil
 		}
 		l.Endpoint = engine.New(l.conn, measure.Server, spt1.NewServer(*s.key.Load(), l.conn.MaxDatagram, finetime.Now()))
 	}
@@ -156,33 +156,32 @@ func (l *serverLine) greet(ctx context.Context) (*control.Agreement, *exchange.T
 }
 
 // answer serves a line that carries one exchange. It counts against the client of its test, wherever it came from.
-func (l *serverLine) answer(test *exchange.Test) (*Result, error) {
-	res := &Result{Schema: Schema, Protocol: spt1.Name, Start: l.start.Round(0), Peer: l.peer, Success: true}
-	leave, joined := test.Join()
-	if joined {
-		defer leave()
-	}
+func (l *serverLine) answer(visit *exchange.Visit) (*Result, error) {
+	defer visit.Leave()
 	defer l.slot.Leave(nil)
 	defer l.conn.HangUp()
-	if !joined {
-		return res, nil
-	}
-	spec, client := test.Spec, test.Client()
-	if client == admit.ClientAt(l.peer) {
+	res := &Result{Schema: Schema, Protocol: spt1.Name, Start: l.start.Round(0), Peer: l.peer, Success: true}
+	spec, client := visit.Spec, visit.Client()
+	if client == l.slot.Client() {
 		l.conn.Trust()
+	} else {
+		_ = l.slot.Move(client) // which cannot fail while the line waits
 	}
 	cost := admit.CostOf(spec, l.kind(spec))
-	cost.Reports, _ = 0, l.slot.Move(client) // which cannot fail while it waits
+	cost.Reports = 0
 	_, err := l.slot.Admit(spec, cost, false)
 	if err == nil {
-		err = l.configure(spec.Load(), test.Tuning)
+		err = l.configure(spec.Load(), visit.Tuning)
 	}
-	if err != nil {
-		test.Host.Fail(err)
+	switch {
+	case l.ctx.Err() != nil: // it has given way, which is no fault of its test
+	case err != nil:
+		visit.Host.Fail(err)
 		res.Success, res.Error = false, err.Error()
 		return res, publicError(err)
+	default:
+		visit.Serve(l.ctx, l.conn)
 	}
-	test.Serve(l.ctx, l.cancel, l.conn, l.slot)
 	return res, nil
 }
 

@@ -118,7 +118,9 @@ func (x *exchanges) report(res *Result, failure error) error {
 	records := x.measure(res)
 	if res.Exchanges = x.outcome.Exchanges; res.Exchanges.Count == 0 && failure == nil {
 		failure = fmt.Errorf("%w from %s in reply to %d requests", ErrNoData, x.whom(), res.Exchanges.Failed)
-		if cause := x.outcome.FirstFailure; records[0].Peer.Trouble != "" {
+		if cause := x.outcome.FirstFailure; res.Exchanges.Failed == 0 {
+			failure = fmt.Errorf("%w: no request was made after the warm-up", ErrNoData)
+		} else if records[0].Peer.Trouble != "" {
 			failure = fmt.Errorf("%w; the server says: %s", failure, printable(records[0].Peer.Trouble))
 		} else if cause != nil {
 			failure = fmt.Errorf("%w: %w", failure, publicError(cause))

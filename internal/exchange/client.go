@@ -124,15 +124,6 @@ func (c *Client) Amend(stream int, r *measure.Report) {
 // Stop ends the exchanges early.
 func (c *Client) Stop(cause error) { c.stop(cause) }
 
-// close closes the lines that the Client has dialled.
-func (c *Client) close() {
-	c.stop(errOver)
-	select {
-	case <-waitFor(&c.running, &c.closing):
-	case <-time.After(exitGrace):
-	}
-}
-
 // Finish waits for the exchanges to end, and gives each interval to a callback.
 func (c *Client) Finish(onInterval func(stats.ExchangeInterval)) Outcome {
 	deliver := func() (next time.Duration) {
@@ -142,7 +133,7 @@ func (c *Client) Finish(onInterval func(stats.ExchangeInterval)) Outcome {
 		}
 		return next
 	}
-	defer c.close() // if the callback panics
+	defer c.stop(errOver) // if the callback panics
 	done := make(chan time.Duration, 1)
 	go func() { done <- c.supervise() }()
 	var ended time.Duration
@@ -157,7 +148,7 @@ func (c *Client) Finish(onInterval func(stats.ExchangeInterval)) Outcome {
 	if o.Err = context.Cause(c.ctx); errors.Is(o.Err, errOver) {
 		o.Err = nil
 	}
-	o.Exchanges, o.FirstFailure = c.tally.close(ended)
+	o.Exchanges, o.FirstFailure = c.tally.close(ended, o.Err != nil)
 	deliver()
 	return o
 }
@@ -189,7 +180,11 @@ func (c *Client) supervise() time.Duration {
 		}
 	}
 	ended := c.now()
-	if c.close(); errors.Is(context.Cause(c.ctx), ErrBehind) {
+	select {
+	case <-waitFor(&c.running, &c.closing):
+	case <-time.After(exitGrace):
+	}
+	if errors.Is(context.Cause(c.ctx), ErrBehind) {
 		c.tally.failRest(ended, ErrBehind)
 	}
 	return ended

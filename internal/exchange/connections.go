@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/speedtest/speedtest/internal/line"
@@ -13,83 +15,123 @@ import (
 )
 
 const (
-	// pacedLanes is how many exchanges a paced test may have in hand, unless it has more
-	// streams. Others wait, and their time runs.
-	pacedLanes = 256
-	// minDatagramWait is the least time for an exchange on a datagram line. A reply that
-	// comes later finds the line closed.
-	minDatagramWait = 250 * time.Millisecond
+	// spareLanes is how many exchanges may be in hand beyond one for each stream, in a test
+	// that does not wait for every reply. Others wait, and their time runs.
+	spareLanes = 256
+	// A datagram line waits lateWait for its reply, or only shortWait if lanes are short.
+	shortWait = 250 * time.Millisecond
+	lateWait  = 2 * time.Second
 	// failurePause keeps a dial that fails at once from being the whole test.
 	failurePause = 10 * time.Millisecond
+	// maxClosing bounds a lane's lines that have yet to close.
+	maxClosing = 4
 )
+
+// maxLanes bounds the stream numbers of a test's new connections.
+func maxLanes(spec *measure.Spec) int {
+	if spec.Lossy || spec.PerKilosecond > 0 {
+		return spec.Streams + spareLanes
+	}
+	return spec.Streams
+}
 
 // A lane makes exchanges one at a time, each on a new line.
 type lane struct {
-	*Client
-	id       int
-	sent     uint64
-	patience patience
-	// release closes the line of the exchange before.
+	*pool
+	id   int
+	sent uint64
+	// release closes the line of the exchange before. open has a token for each line until it has closed.
 	release context.CancelFunc
+	open    chan struct{}
 }
 
-func (c *Client) newLane(id int) *lane {
-	return &lane{Client: c, id: id, patience: newPatience(minDatagramWait, c.Spec.RTT), release: func() {}}
+// A pool has the lanes of a test.
+type pool struct {
+	*Client
+	jobs        chan job
+	lanes, busy atomic.Int64
+}
+
+// A job is an exchange for any lane. done, if it is not nil, is closed when that is over.
+type job struct {
+	began time.Duration
+	done  chan struct{}
+}
+
+func (p *pool) newLane(id int) *lane {
+	return &lane{pool: p, id: id, release: func() {}, open: make(chan struct{}, maxClosing)}
 }
 
 func (c *Client) startConnections() {
-	if c.plan.paced() {
-		c.running.Go(c.connectOnSchedule)
-		return
-	}
-	for id := range c.Spec.Streams {
-		c.running.Go(func() {
-			for l, made, now := c.newLane(id), int64(0), c.now(); c.ctx.Err() == nil && c.plan.allows(id, made, now); now = c.now() {
-				if now >= c.Spec.Warmup {
-					made++
-				}
-				if !l.exchange(now) {
-					time.Sleep(failurePause)
-				}
-			}
-		})
-	}
-}
-
-// connectOnSchedule gives each request to an idle lane, or else to a new one.
-func (c *Client) connectOnSchedule() {
-	due, lanes := make(chan time.Duration), 0
-	defer close(due)
-	c.onSchedule(func(number int64) {
-		select {
-		case due <- c.plan.due(number):
+	p := &pool{Client: c, jobs: make(chan job)}
+	c.running.Go(func() {
+		defer close(p.jobs)
+		if c.plan.paced() {
+			c.onSchedule(func(number int64) { p.give(job{began: c.plan.due(number)}) })
 			return
-		default:
 		}
-		if lanes < max(pacedLanes, c.Spec.Streams) {
-			l := c.newLane(lanes)
-			lanes++
-			c.running.Go(func() {
-				for began := range due {
-					l.exchange(began)
-				}
-			})
+		var streams sync.WaitGroup
+		for id := range c.Spec.Streams {
+			streams.Go(func() { p.runStream(id) })
 		}
-		select {
-		case due <- c.plan.due(number):
-		case <-c.ctx.Done():
-		}
+		streams.Wait()
 	})
 }
 
-// exchange makes and counts one, and reports whether it was answered.
-func (l *lane) exchange(began time.Duration) bool {
+// runStream makes an unpaced stream's exchanges.
+func (p *pool) runStream(id int) {
+	own, wait := p.newLane(id), newPatience(p.Spec.RTT)
+	for made, now := int64(0), p.now(); p.ctx.Err() == nil && p.plan.allows(id, made, now); now = p.now() {
+		if now >= p.Spec.Warmup {
+			made++
+		}
+		if !p.Spec.Lossy {
+			own.exchange(now)
+			continue
+		}
+		done := make(chan struct{})
+		p.give(job{now, done})
+		select {
+		case <-done:
+			wait.answered(p.now() - now)
+		case <-time.After(wait.wait):
+			wait.expired()
+			p.tally.waited(p.now())
+		}
+	}
+}
+
+// give hands a job to an idle lane, or else to a new one.
+func (p *pool) give(j job) {
+	select {
+	case p.jobs <- j:
+		return
+	default:
+	}
+	if id := int(p.lanes.Add(1)) - 1; id < maxLanes(p.Spec) {
+		p.running.Go(func() {
+			for l, more := p.newLane(id), true; more; j, more = <-p.jobs {
+				p.busy.Add(1)
+				l.exchange(j.began)
+				if p.busy.Add(-1); j.done != nil {
+					close(j.done)
+				}
+			}
+		})
+		return
+	}
+	select {
+	case p.jobs <- j:
+	case <-p.ctx.Done():
+	}
+}
+
+// exchange makes and counts one.
+func (l *lane) exchange(began time.Duration) {
 	l.sent++
-	dialled := l.now()
 	err := l.attempt(&message{uint32(l.id), l.sent, began < l.Spec.Warmup})
 	switch now := l.now(); {
 	case err == nil:
-		l.patience.answered(now - dialled)
 		l.tally.answered(began, now)
 	case l.ctx.Err() != nil:
 	case sock.IsOutOfPorts(err):
@@ -97,20 +139,30 @@ func (l *lane) exchange(began time.Duration) bool {
 			"make fewer connections, or widen its range of ports: %w", err))
 	case errors.Is(err, errNotKnown) || errors.As(err, new(*line.OptionError)) || errors.As(err, new(*line.SizeError)):
 		l.stop(err)
-	case began >= l.Spec.Warmup:
-		l.tally.failed(1, now, explain(err))
+	default:
+		if began >= l.Spec.Warmup {
+			l.tally.failed(1, now, explain(err))
+		}
+		if !l.Spec.Lossy {
+			l.tally.waited(now)
+		}
+		if !l.plan.paced() {
+			time.Sleep(failurePause)
+		}
 	}
-	return err == nil
 }
 
 func (l *lane) attempt(request *message) (err error) {
+	select {
+	case l.open <- struct{}{}:
+	case <-l.ctx.Done():
+		return l.ctx.Err()
+	}
 	ctx, cancel := context.WithCancel(l.ctx)
-	wait := l.ConnectTimeout
-	timer := time.AfterFunc(wait, cancel)
+	timer := time.AfterFunc(l.ConnectTimeout, cancel)
 	defer func() {
 		if !timer.Stop() && err != nil {
-			l.patience.expired()
-			err = measure.TimedOut.Errorf("timed out after %v", wait)
+			err = measure.TimedOut.Errorf("timed out after %v", l.ConnectTimeout)
 		}
 		if l.release(); err != nil {
 			cancel()
@@ -119,38 +171,63 @@ func (l *lane) attempt(request *message) (err error) {
 	}()
 	conn, err := l.Dial(ctx)
 	if err != nil {
+		<-l.open
 		return err
 	}
-	if l.Spec.Lossy {
-		wait = l.patience.wait
-		timer.Reset(wait)
-	}
-	w, reply := l.newWire(conn, nil), new(message)
 	stop := context.AfterFunc(ctx, func() {
 		conn.ForgoLinger()
 		conn.HangUp()
 	})
+	w, reply, lost := l.newWire(conn, nil), new(message), func() bool { return false }
+	if l.Spec.Lossy {
+		lost = l.giveUpLater(cancel)
+	}
 	if err = w.write(request); err == nil {
 		err = w.read(reply)
 	}
-	if err == nil && *reply != *request {
+	if lost() && err != nil {
+		err = errLost
+	} else if err == nil && *reply != *request {
 		err = measure.ProtocolError.Errorf("the reply was to request %d of stream %d, on another connection", reply.sequence, reply.stream)
 	}
 	// Whichever end closes a TCP connection first keeps its port for a minute, unless it resets it.
 	closesSecond := err == nil && conn.HasSocket() && conn.MaxDatagram == 0
 	l.closing.Go(func() {
 		if closesSecond {
-			w.unread = nil
-			_ = w.fill(1) // the server's close, or else the next exchange, ends it
+			w.awaitEnd() // or else the next exchange ends it
 		}
 		stop()
 		conn.HangUp()
 		cancel()
+		<-l.open
 	})
 	return err
 }
 
-var errClosed = errors.New("the line closed before the reply")
+// giveUpLater calls giveUp once a reply is taken for lost. What it returns ends the wait, and
+// reports whether that had happened.
+func (l *lane) giveUpLater(giveUp func()) (stop func() bool) {
+	var gaveUp atomic.Bool
+	lose := func() {
+		gaveUp.Store(true)
+		giveUp()
+	}
+	late, short := time.AfterFunc(max(lateWait, 4*l.Spec.RTT), lose), time.AfterFunc(max(shortWait, 2*l.Spec.RTT), func() {
+		if l.busy.Load() > int64(l.Spec.Streams+spareLanes/2) {
+			lose()
+		}
+	})
+	return func() bool {
+		short.Stop()
+		late.Stop()
+		return gaveUp.Load()
+	}
+}
+
+var (
+	errLost   = errors.New("its request or reply was lost")
+	errClosed = errors.New("the line closed before the reply")
+)
 
 // explain words the error of a line that was waiting for a reply.
 func explain(err error) error {

@@ -66,19 +66,21 @@ func (p *plan) allows(stream int, made int64, now time.Duration) bool {
 
 // A patience is how long to wait for a reply that may be lost. It is TCP's estimate
 // (RFC 6298), and doubles while none comes.
-type patience struct{ least, mean, deviation, wait time.Duration }
+type patience struct{ mean, deviation, wait time.Duration }
 
-// maxBackoff keeps a stream quick to resume after an outage.
-const maxBackoff = time.Second
+const (
+	// A reply that comes after all still counts, so minPatience can be short.
+	minPatience = 10 * time.Millisecond
+	// maxBackoff keeps a stream quick to resume after an outage.
+	maxBackoff = time.Second
+)
 
-func newPatience(least, rtt time.Duration) patience {
-	return patience{least, rtt, rtt / 2, max(least, 3*rtt)}
-}
+func newPatience(rtt time.Duration) patience { return patience{rtt, rtt / 2, max(minPatience, 3*rtt)} }
 
 func (p *patience) answered(rtt time.Duration) {
 	p.deviation += ((rtt - p.mean).Abs() - p.deviation) / 4
 	p.mean += (rtt - p.mean) / 8
-	p.wait = max(p.least, p.mean+max(4*p.deviation, p.mean/2))
+	p.wait = max(minPatience, p.mean+max(4*p.deviation, p.mean/2))
 }
 
 func (p *patience) expired() { p.wait = max(p.wait, min(2*p.wait, maxBackoff)) }

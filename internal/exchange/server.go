@@ -6,6 +6,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/speedtest/speedtest/frame"
@@ -62,7 +63,8 @@ type Test struct {
 
 	mu       sync.Mutex // guards the rest
 	police   measure.Police
-	lines    map[uint32]*context.CancelCauseFunc // by stream
+	lines    map[uint32]*Visit // by stream
+	lastAt   time.Duration     // of a request
 	answers  measure.Answers
 	trouble  string
 	requests codec // of shared sockets
@@ -80,7 +82,7 @@ func (d *Desk) Open(terms Terms, slot *admit.Slot) (*Test, error) {
 	}
 	t := &Test{
 		Terms: terms, desk: d, key: key{spec.TestID, uint32(spec.Stream), spec.Workload == measure.Connections}, lease: flow.NewLease(terms.Group, terms.Shared, spec.Streams),
-		lines: map[uint32]*context.CancelCauseFunc{}, requests: newCodec(spec, measure.Upload),
+		lines: map[uint32]*Visit{}, requests: newCodec(spec, measure.Upload),
 	}
 	load := *spec.Load()
 	if t.key.anyStream {
@@ -101,23 +103,15 @@ func (d *Desk) Open(terms Terms, slot *admit.Slot) (*Test, error) {
 	return t, nil
 }
 
-// find returns the test of the request that begins b, or nil.
-func (d *Desk) find(b []byte) *Test {
+// find returns the test of the request that begins b, or nil, and its stream.
+func (d *Desk) find(b []byte) (_ *Test, stream uint32) {
 	var h frame.Header
 	if h.Decode(b) != nil || h.Type != frame.Data || h.Flags&extension.OfExchanges == 0 {
-		return nil
+		return nil, 0
 	}
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	return cmp.Or(d.tests[key{h.Aux2, h.Stream, false}], d.tests[key{h.Aux2, 0, true}])
-}
-
-// Find returns the test that a new line belongs to, given its first bytes, or nil.
-func (d *Desk) Find(first []byte) *Test {
-	if t := d.find(first); t != nil && t.key.anyStream {
-		return t
-	}
-	return nil
+	return cmp.Or(d.tests[key{h.Aux2, h.Stream, false}], d.tests[key{h.Aux2, 0, true}]), h.Stream
 }
 
 // Client returns whose test it is: where its host is.
@@ -135,6 +129,9 @@ func (t *Test) Close() {
 	t.desk.mu.Unlock()
 	t.mu.Lock()
 	t.end(errEnded)
+	for _, v := range t.lines {
+		v.cancel(errEnded)
+	}
 	t.mu.Unlock()
 	t.serving.Wait()
 }
@@ -146,20 +143,26 @@ func (t *Test) Amend(r *measure.Report) {
 	r.Answers, r.Damage, r.ProbeDrops, r.Trouble = t.answers, t.seen.damage.Load(), r.ProbeDrops+t.answers.Dropped, cmp.Or(t.trouble, r.Trouble)
 }
 
-// allow counts a request and reports whether to answer it. It fails the test at the server's limits.
-func (t *Test) allow(request *message) bool {
+// allow reports whether a request may be taken. It fails the test at the server's limits.
+func (t *Test) allow() bool {
 	now, size := t.Group.Clock.Now(), max(t.Spec.PayloadSize, t.Spec.ReplySize)
 	t.lease.Count(int64(t.Spec.PayloadSize + t.Spec.ReplySize))
 	t.mu.Lock()
-	err, ended := t.police.Allow(frame.HeaderSize+size, int64(size), t.Group.Clock.Time(now)), t.ctx.Err() != nil
-	if a := &t.answers; err == nil && !ended && !request.warmup {
-		a.Count, a.From, a.To = a.Count+1, cmp.Or(a.From, now), max(a.To, now)
+	err := t.police.Allow(frame.HeaderSize+size, int64(size), t.Group.Clock.Time(now))
+	if t.lastAt = max(t.lastAt, now); err != nil {
+		defer t.Host.Fail(err)
 	}
 	t.mu.Unlock()
-	if err != nil {
-		t.Host.Fail(err)
+	return err == nil && t.ctx.Err() == nil
+}
+
+// count notes that a request is being answered.
+func (t *Test) count(request *message) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if a := &t.answers; !request.warmup {
+		a.Count, a.From, a.To = a.Count+1, cmp.Or(a.From, t.lastAt), t.lastAt
 	}
-	return err == nil && !ended
 }
 
 // newWire returns a wire, and what gives its memory back.
@@ -179,9 +182,10 @@ func (t *Test) Answer(l *line.Line) error {
 		if err := w.read(request); err != nil {
 			return err
 		}
-		if !t.allow(request) {
+		if !t.allow() {
 			continue
 		}
+		t.count(request)
 		if err := w.write(request); err != nil {
 			t.Host.WriteFailed(err)
 			t.Close() // and read on, for the client's reason

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/speedtest/speedtest/internal/admit"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
 )
@@ -17,44 +16,77 @@ func IsBrief(spec *measure.Spec) bool {
 	return spec.Workload == measure.Connections && max(spec.PayloadSize, spec.ReplySize) <= maxBrief
 }
 
-// Join keeps the test from closing until leave is called. It reports false if that is too late.
-func (t *Test) Join() (leave func(), ok bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if ok = t.ctx.Err() == nil; ok {
-		t.serving.Add(1)
-	}
-	return t.serving.Done, ok
+// A Visit is a new line, which carries one exchange.
+type Visit struct {
+	*Test
+	stream uint32
+	cancel context.CancelCauseFunc
+	left   chan struct{}
 }
 
-// Serve makes the one exchange of a line that has joined, until ctx ends. It calls cancel to end that.
-// Only the client can tell whether the line ended too soon.
-func (t *Test) Serve(ctx context.Context, cancel context.CancelCauseFunc, l *line.Line, slot *admit.Slot) {
-	if !t.Tuning.Brief {
+// Join returns the Visit of a line that begins with a request, or nil if its test is not running.
+// The line must end when cancel is called, and then [Visit.Leave] must follow.
+//
+// A stream has one line at a time, which bounds them. So Join ends any older one, and waits
+// for its place while ctx lasts.
+func (d *Desk) Join(ctx context.Context, cancel context.CancelCauseFunc, first []byte) *Visit {
+	t, stream := d.find(first)
+	if t == nil || !t.key.anyStream || stream >= uint32(maxLanes(t.Spec)) {
+		return nil
+	}
+	v := &Visit{t, stream, cancel, make(chan struct{})}
+	t.mu.Lock()
+	if t.ctx.Err() != nil {
+		t.mu.Unlock()
+		return nil
+	}
+	t.serving.Add(1)
+	older := t.lines[stream]
+	t.lines[stream] = v
+	if t.mu.Unlock(); older != nil {
+		older.cancel(line.ErrReplaced)
+		select {
+		case <-older.left:
+		case <-ctx.Done():
+		}
+	}
+	return v
+}
+
+// Leave is for a line that has closed, and given up its place.
+func (v *Visit) Leave() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.lines[v.stream] == v {
+		delete(v.lines, v.stream)
+	}
+	close(v.left)
+	v.serving.Done()
+}
+
+// Serve makes the exchange, unless ctx ends first. Only the client can tell whether the
+// line ended too soon.
+func (v *Visit) Serve(ctx context.Context, l *line.Line) {
+	if !v.allow() {
+		return
+	}
+	if !v.Tuning.Brief {
 		l.ResetOnClose()
 	}
-	defer context.AfterFunc(t.ctx, func() { cancel(errEnded) })()
-	w, release := t.newWire(l, nil)
+	w, release := v.newWire(l, nil)
 	defer release()
 	_, err := line.Await(ctx, l, func() (request message, err error) {
-		if err = w.read(&request); err != nil || !t.allow(&request) {
+		if err = w.read(&request); err != nil {
 			return request, err
 		}
-		defer t.takeStream(request.stream, &cancel)()
-		// Its place is free before the client can dial the next.
-		if t.Tuning.Brief {
-			slot.Finish(0)
-		}
-		if err = w.write(&request); err == nil && !t.Tuning.Brief {
-			slot.Finish(l.Queued())
-		}
-		if err == nil {
-			t.awaitClose(w)
+		v.count(&request)
+		if err = w.write(&request); err == nil {
+			v.awaitClose(w)
 		}
 		return request, err
 	})
 	if measure.CodeOf(err) == measure.ProtocolError {
-		t.Host.Fail(fmt.Errorf("a new connection: %w", err))
+		v.Host.Fail(fmt.Errorf("a new connection: %w", err))
 	}
 }
 
@@ -70,23 +102,5 @@ func (t *Test) awaitClose(w *wire) {
 		return
 	}
 	w.CloseWrite()
-	w.unread = nil
-	_ = w.fill(1)
-}
-
-// takeStream ends any line that a stream had before, since its client has left that.
-func (t *Test) takeStream(stream uint32, cancel *context.CancelCauseFunc) (release func()) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if before := t.lines[stream]; before != nil {
-		(*before)(line.ErrReplaced)
-	}
-	t.lines[stream] = cancel
-	return func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		if t.lines[stream] == cancel {
-			delete(t.lines, stream)
-		}
-	}
+	w.awaitEnd()
 }

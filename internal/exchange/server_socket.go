@@ -20,7 +20,7 @@ type queued struct {
 // Datagram takes a request from a shared socket, and does not block. It reports false for
 // one that is not valid.
 func (d *Desk) Datagram(b []byte, socket *line.Socket, from line.Path) bool {
-	t := d.find(b)
+	t, _ := d.find(b)
 	if t == nil || !t.Spec.Lossy {
 		return false
 	}
@@ -36,10 +36,12 @@ func (d *Desk) Datagram(b []byte, socket *line.Socket, from line.Path) bool {
 		t.trouble = errUnproven.Error()
 	}
 	t.mu.Unlock()
-	if err != nil || !proven || !t.allow(&request) {
+	if err != nil || !proven || !t.allow() {
 		return false
 	}
+	t.Host.Hear()
 	t.seen.note(damage)
+	t.count(&request)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.Spec.ReplySize <= maxBrief && len(t.queue) == 0 {

@@ -12,13 +12,8 @@ import (
 	"github.com/speedtest/speedtest/internal/meter"
 )
 
-const (
-	// minPatience is the least wait before the next request takes the place of one that may
-	// be lost. A reply that comes after all still counts.
-	minPatience = 10 * time.Millisecond
-	// maxOverdue bounds the requests whose late replies can be timed.
-	maxOverdue = 1024
-)
+// maxOverdue bounds the requests whose late replies can be timed.
+const maxOverdue = 1024
 
 // A stream makes exchanges on one line. It numbers its requests from 1.
 type stream struct {
@@ -53,7 +48,7 @@ type stream struct {
 func (c *Client) Attach(id int, l *line.Line, host Host, rtt time.Duration) (pump func() error) {
 	s := &stream{
 		Client: c, wire: c.newWire(l, host), id: id, wake: make(chan struct{}, 1),
-		overdue: map[uint64]time.Duration{}, patience: newPatience(minPatience, rtt), slowest: rtt,
+		overdue: map[uint64]time.Duration{}, patience: newPatience(rtt), slowest: rtt,
 	}
 	c.streams[id] = s
 	return func() error {
@@ -192,6 +187,7 @@ func (s *stream) expire() {
 		}
 		s.overdue[s.sent] = s.sentAt
 		s.patience.expired()
+		s.tally.waited(now)
 		s.sendNext(now)
 		return
 	}
@@ -238,6 +234,7 @@ func (s *stream) count(sequence uint64, now time.Duration) {
 	}
 	s.patience.answered(now - began)
 	if s.slowest = max(s.slowest, now-began); began < s.Spec.Warmup {
+		s.tally.answered(began, now)
 		return
 	}
 	expected, number := s.replies.Next(), sequence-s.firstMeasured

@@ -15,15 +15,18 @@ import (
 type tally struct {
 	plan *plan
 
-	mu           sync.Mutex
-	total, open  part
-	intervals    []stats.ExchangeInterval // those before the open one
-	taken        int
-	firstBegan   time.Duration
-	lastAnswered time.Duration
-	stall        stats.Stall
-	firstFailure error
-	closed       bool
+	mu          sync.Mutex
+	total, open part
+	intervals   []stats.ExchangeInterval // those before the open one
+	taken       int
+	// The measured exchanges run from firstBegan to lastAnswered. A stream gave up on one at gaveUp.
+	firstBegan, lastAnswered, gaveUp time.Duration
+	// These include the warm-up.
+	replies             int64
+	lastReply, quickest time.Duration
+	stall               stats.Stall
+	firstFailure        error
+	closed              bool
 }
 
 type part struct {
@@ -32,30 +35,37 @@ type part struct {
 }
 
 func newTally(p *plan) *tally {
-	return &tally{plan: p, firstBegan: measure.Never, lastAnswered: p.spec.Warmup}
+	return &tally{plan: p, firstBegan: measure.Never, lastReply: p.spec.Warmup, quickest: measure.Never}
 }
 
-// answered counts an exchange, unless it is of the warm-up.
+// answered takes a reply, and counts it unless it is of the warm-up.
 func (t *tally) answered(began, now time.Duration) {
-	if began < t.plan.spec.Warmup {
-		return
-	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.replies, t.quickest = t.replies+1, min(t.quickest, now-began)
+	if t.noteStall(now); began < t.plan.spec.Warmup {
+		return
+	}
 	t.advance(now)
 	t.total.count++
 	t.open.count++
 	t.total.rtt.Add(now - began)
 	t.open.rtt.Add(now - began)
-	t.firstBegan = min(t.firstBegan, began)
-	t.noteStall(now)
+	t.firstBegan, t.lastAnswered = min(t.firstBegan, began), max(t.lastAnswered, now)
 }
 
 func (t *tally) noteStall(until time.Duration) {
-	if until-t.lastAnswered > t.stall.Length {
-		t.stall = stats.Stall{Start: t.lastAnswered - t.plan.spec.Warmup, Length: until - t.lastAnswered}
+	if until-t.lastReply > t.stall.Length {
+		t.stall = stats.Stall{Start: t.lastReply - t.plan.spec.Warmup, Length: until - t.lastReply}
 	}
-	t.lastAnswered = max(t.lastAnswered, until)
+	t.lastReply = max(t.lastReply, until)
+}
+
+// waited notes that an unpaced stream has waited until now for a reply that did not come.
+func (t *tally) waited(now time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.gaveUp = max(t.gaveUp, now)
 }
 
 // failed counts n exchanges, and keeps the first cause that is known.
@@ -123,30 +133,32 @@ func (t *tally) take(now time.Duration) (ended []stats.ExchangeInterval, next ti
 	return ended, next
 }
 
-// progress returns how many have been answered, and the least round trip.
+// progress returns how many replies have come, and the least round trip.
 func (t *tally) progress() (count int64, least time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.total.count, t.total.rtt.Min()
+	return t.replies, t.quickest
 }
 
 // close returns the totals of a test that ended now, and the first cause of a failure.
-func (t *tally) close(now time.Duration) (*stats.Exchanges, error) {
+func (t *tally) close(now time.Duration, cutShort bool) (*stats.Exchanges, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	spec, rtt := t.plan.spec, t.total.rtt.Summary()
 	e := &stats.Exchanges{Count: t.total.count, Failed: t.total.failed, RTT: rtt}
 	from, to := spec.Warmup, min(now, t.plan.end())
 	if rtt != nil {
-		// A silence at the end counts, unless it is only the wait for the exchanges in hand.
-		if to-t.lastAnswered > rtt.Max+time.Duration(t.plan.step) {
-			t.noteStall(to)
+		// A silence at the end counts, but not the wait for stragglers, or for exchanges in hand.
+		if !cutShort && !t.plan.paced() {
+			to = min(t.gaveUp, to)
+		} else if to-t.lastAnswered <= 2*rtt.P50+time.Duration(t.plan.step) {
+			to = 0
 		}
-		switch to = t.lastAnswered; {
-		case t.plan.paced():
+		to = max(to, t.lastAnswered)
+		if t.noteStall(to); t.plan.paced() {
 			// The schedule's time, unless replies came later than the path's own delay explains.
 			to = max(to-rtt.Min, t.plan.due(t.plan.warm+e.Count+e.Failed))
-		case e.Failed == 0:
+		} else if e.Failed == 0 {
 			from = t.firstBegan
 		}
 		e.LongestStall = new(t.stall)

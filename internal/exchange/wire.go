@@ -183,6 +183,12 @@ func (w *wire) readHeader(m *message) error {
 	}
 }
 
+// awaitEnd waits for a stream line that should bring no more to close.
+func (w *wire) awaitEnd() {
+	w.unread = nil
+	_ = w.fill(1)
+}
+
 // fill reads until so many bytes are unread.
 func (w *wire) fill(need int) error {
 	for len(w.unread) < need {

@@ -101,9 +101,6 @@ func (h *Histogram) percentile(p float64) time.Duration {
 	return h.max
 }
 
-// Min returns the least sample, or 0 if there are none.
-func (h *Histogram) Min() time.Duration { return h.min }
-
 // Summary returns the distribution of the samples, or nil if there are none.
 func (h *Histogram) Summary() *stats.Distribution {
 	if h.count == 0 {
