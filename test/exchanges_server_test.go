@@ -3,15 +3,18 @@ package test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/netsim"
+	"github.com/speedtest/speedtest/stats"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -138,7 +141,7 @@ func TestARequestFromAnotherAddressIsNotAmplified(t *testing.T) {
 		}
 		path := symmetric(netsim.Link{Delay: ms})
 		d := netsimLines[kind](t, new(speedtest.Server), path)
-		_ = whileExchanging(t, speedtest.Config{Workload: workload, Mode: speedtest.UDP, ReplySize: 1000}, d, func(request []byte) {
+		_ = whileExchanging(t, speedtest.Config{Workload: workload, Mode: speedtest.UDP, ReplySize: 3*(frame.HeaderSize+64) - frame.HeaderSize + 1}, d, func(request []byte) {
 			path.Rebind(true)
 			victim := must(d.Dial(t.Context())).(net.Conn)
 			defer victim.Close()
@@ -173,6 +176,121 @@ func TestAClientThatOutrunsItsScheduleIsCutOff(t *testing.T) {
 			}
 		})
 	}
+}
+
+// ofStream returns a request with another stream's number.
+func ofStream(request []byte, stream int) []byte {
+	h := headerOf(request)
+	h.Stream, request = uint32(stream), slices.Clone(request)
+	h.Put(request)
+	return request
+}
+
+// visit sends bytes on a new line, which lasts as long as the test.
+func visit(t *testing.T, d transport.Dialer, b []byte) net.Conn {
+	line := must(d.Dial(t.Context())).(net.Conn)
+	t.Cleanup(func() { line.Close() })
+	must(line.Write(b))
+	return line
+}
+
+func TestAClientCannotHoldMoreConnectionsThanItsLimits(t *testing.T) {
+	config := speedtest.Config{Workload: speedtest.Connections, ReplySize: 5000}
+	virtual(t, "one stream", func(t *testing.T) {
+		server := new(speedtest.Server)
+		d := serveStreams(t, server, symmetric(netsim.Link{Delay: ms}))
+		must(0, whileExchanging(t, config, d, func(request []byte) {
+			for range 20 {
+				drain(visit(t, d, ofStream(request, 100)), 5*ms)
+			}
+			if got := drain(visit(t, d, ofStream(request, 257)), 5*ms); got != frame.HeaderSize || server.Stats().ActiveLines > 3 {
+				t.Errorf("a stream beyond the test's drew %d bytes, with %+v", got, server.Stats())
+			}
+		}))
+		if time.Sleep(ms); server.Stats().ActiveLines != 0 {
+			t.Errorf("after the test: %+v", server.Stats())
+		}
+	})
+	virtual(t, "many streams, from many addresses", func(t *testing.T) {
+		path := symmetric(netsim.Link{Delay: ms})
+		server := &speedtest.Server{Limits: speedtest.Limits{MaxLinesPerAddress: 4}}
+		var peers atomic.Int64
+		d := transport.DialerFunc(func(context.Context) (transport.Line, error) {
+			near, far := path.Pipe()
+			go server.ServeLineFrom(t.Context(), far, fmt.Sprint("peer", peers.Add(1))) //nolint:errcheck // the client is told
+			return near, nil
+		})
+		if err := whileExchanging(t, config, d, func(request []byte) {
+			for stream := range 5 {
+				visit(t, d, ofStream(request, 100+stream))
+			}
+		}); !errors.Is(err, speedtest.ErrBusy) {
+			t.Error(err)
+		}
+	})
+}
+
+func TestConnectionsRunAtTheLimitOnLines(t *testing.T) {
+	for _, size := range []int{64, 5000} {
+		addr := serveLoopback(t, &speedtest.Server{Limits: speedtest.Limits{MaxLines: 2}})
+		succeed(t, speedtest.Config{Workload: speedtest.Connections, ReplySize: size, Bytes: 64 * 500}, transport.TCP(addr))
+	}
+}
+
+func TestARequestThatNeverEndsCountsAgainstTheLimits(t *testing.T) {
+	virtual(t, "", func(t *testing.T) {
+		d := serveStreams(t, &speedtest.Server{Limits: speedtest.Limits{MaxBytes: 500_000}}, symmetric(netsim.Link{Delay: ms}))
+		if err := whileExchanging(t, speedtest.Config{Workload: speedtest.Connections, PayloadSize: 10_000}, d, func(request []byte) {
+			for range 50 {
+				visit(t, d, ofStream(request[:len(request)-1], 100))
+			}
+		}); !errors.Is(err, speedtest.ErrRefused) {
+			t.Error(err)
+		}
+	})
+}
+
+// A requestsOnly line passes nothing else, once it is muted.
+type requestsOnly struct {
+	net.Conn
+	muted *atomic.Bool
+}
+
+func (m requestsOnly) Write(b []byte) (int, error) {
+	if m.muted.Load() && !isExchange(b) {
+		return len(b), nil
+	}
+	return m.Conn.Write(b)
+}
+
+func TestATestThatIsAnsweredKeepsItsTurn(t *testing.T) {
+	virtual(t, "", func(t *testing.T) {
+		d := servePackets(t, &speedtest.Server{Limits: speedtest.Limits{MaxTests: 1}}, symmetric(netsim.Link{Delay: 50 * ms}))
+		var muted atomic.Bool
+		config := speedtest.Config{Workload: speedtest.RequestResponse}
+		first := config
+		first.OnExchanges = func(i stats.ExchangeInterval) {
+			if muted.Store(i.End < 7*time.Second); i.End != 6*time.Second {
+				return
+			}
+			if _, err := attempt(t.Context(), t, config, d); !errors.Is(err, speedtest.ErrBusy) {
+				t.Errorf("a second test: %v", err)
+			}
+		}
+		succeed(t, first, wrapped(d, func(c net.Conn) transport.Line { return transport.AsDatagrams(requestsOnly{c, &muted}, 1200) }))
+	})
+}
+
+func TestOnlyATestOfConnectionsTakesNewLines(t *testing.T) {
+	virtual(t, "", func(t *testing.T) {
+		server, path := new(speedtest.Server), symmetric(netsim.Link{Delay: ms})
+		streams, packets := serveStreams(t, server, path), servePackets(t, server, path)
+		must(0, whileExchanging(t, speedtest.Config{Workload: speedtest.RequestResponse}, streams, func(request []byte) {
+			if onStream, asDatagram := drain(visit(t, streams, request), 5*ms), drain(visit(t, packets, request), 5*ms); onStream != frame.HeaderSize || asDatagram != 0 {
+				t.Errorf("a request drew %d bytes on a new line, and %d as a datagram", onStream, asDatagram)
+			}
+		}))
+	})
 }
 
 func TestARequestIsWorthNothingOnceItsTestHasEnded(t *testing.T) {

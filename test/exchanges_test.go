@@ -196,6 +196,117 @@ func TestAPathThatDiesLowersTheRate(t *testing.T) {
 	})
 }
 
+// withReplies returns a path of datagrams whose measured replies meet faults.
+func withReplies(delay time.Duration, fault func(n int) netsim.Fault) *netsim.Path {
+	n := 0
+	return must(netsim.New(netsim.Config{Up: netsim.Link{Delay: delay}, Down: netsim.Link{Delay: delay, Script: onMeasured(func(uint64) netsim.Fault {
+		n++
+		return fault(n)
+	})}}))
+}
+
+func TestALostExchangeCostsOnlyItsOwnWait(t *testing.T) {
+	for _, workload := range exchangeWorkloads {
+		for _, lost := range []int{1, 5, 500} {
+			virtual(t, fmt.Sprint(workload, "/", lost), func(t *testing.T) {
+				path := withReplies(100*time.Microsecond, func(n int) netsim.Fault { return netsim.Fault{Drop: n == lost} })
+				e := succeed(t, speedtest.Config{Workload: workload, Bytes: 500 * 64}, servePackets(t, new(speedtest.Server), path)).Exchanges
+				if near(t, "the time", e.Elapsed, 499*200*time.Microsecond+10*ms, 0.001); e.Count != 499 || e.LongestStall.Length > 11*ms {
+					t.Errorf("%+v, %+v", e, e.LongestStall)
+				}
+			})
+		}
+	}
+}
+
+func TestALateReplyIsNoFailureAndNoBacklog(t *testing.T) {
+	for _, workload := range exchangeWorkloads {
+		virtual(t, string(workload), func(t *testing.T) {
+			path := withReplies(5*ms, func(n int) netsim.Fault {
+				return netsim.Fault{Delay: map[bool]time.Duration{true: 400 * ms}[n%20 == 0]}
+			})
+			res := succeed(t, speedtest.Config{Workload: workload, PerSecond: 100}, servePackets(t, new(speedtest.Server), path))
+			if near(t, "p99", res.Exchanges.RTT.P99, 410*ms, 0.01); res.Exchanges.Count != 1000 || len(res.Findings) > 0 {
+				t.Errorf("%+v, %v", res.Exchanges, res.Findings)
+			}
+		})
+	}
+}
+
+func TestAStreamBacksOffInAnOutage(t *testing.T) {
+	for _, workload := range exchangeWorkloads {
+		virtual(t, string(workload), func(t *testing.T) {
+			path := withReplies(ms, func(n int) netsim.Fault { return netsim.Fault{Drop: n > 100} })
+			res := succeed(t, speedtest.Config{Workload: workload, Duration: 5 * time.Second}, servePackets(t, new(speedtest.Server), path))
+			// It waits 10, 20, 40 ms and so on to 640, and then four times a second.
+			if res.Exchanges.Failed != 11 || res.Check(speedtest.Bounds{MaxP99: time.Hour}) == nil {
+				t.Errorf("%+v", res.Exchanges)
+			}
+		})
+	}
+}
+
+func TestMuchLossDoesNotHoldUpNewConnections(t *testing.T) {
+	virtual(t, "", func(t *testing.T) {
+		path := withReplies(ms, func(n int) netsim.Fault { return netsim.Fault{Drop: n%2 == 0} })
+		e := succeed(t, speedtest.Config{Workload: speedtest.Connections, PerSecond: 500, Duration: 3 * time.Second}, servePackets(t, new(speedtest.Server), path)).Exchanges
+		if e.Failed != 750 || e.RTT.Max != 2*ms {
+			t.Errorf("%+v, %+v", e, e.RTT)
+		}
+	})
+}
+
+func TestOnlyTrueSilenceCounts(t *testing.T) {
+	virtual(t, "the warm-up's replies", func(t *testing.T) {
+		d := serveStreams(t, new(speedtest.Server), symmetric(netsim.Link{Delay: 3 * time.Second / 2}))
+		res := succeed(t, speedtest.Config{Workload: speedtest.RequestResponse, PerSecond: 100, Warmup: 4 * time.Second, Duration: time.Second, ConnectTimeout: time.Minute}, d)
+		near(t, "the stall", res.Exchanges.LongestStall.Length, 10*ms, 0.01)
+	})
+	virtual(t, "a slow schedule, and slow replies", func(t *testing.T) {
+		d := serveStreams(t, new(speedtest.Server), symmetric(netsim.Link{Rate: mbit}))
+		if e := succeed(t, speedtest.Config{Workload: speedtest.RequestResponse, PerSecond: 0.01, ReplySize: 1 << 20, Bytes: 3 * 64}, d).Exchanges; e.Count != 3 {
+			t.Errorf("%+v", e)
+		}
+	})
+	virtual(t, "the end, after a longer one", func(t *testing.T) {
+		link := netsim.Link{Delay: 5 * ms}
+		path := symmetric(link)
+		ctx, cancel := context.WithCancel(t.Context())
+		defer time.Sleep(time.Minute)
+		res, _ := attempt(ctx, t, speedtest.Config{Workload: speedtest.RequestResponse, Duration: time.Minute, OnStart: func() {
+			interrupt(path, link, link, netsim.OutageSilent, netsim.OutageSilent, time.Second, 4*time.Second)
+			interrupt(path, link, link, netsim.OutageSilent, netsim.OutageSilent, 7*time.Second, 4*time.Second)
+			time.AfterFunc(10*time.Second, cancel)
+		}}, serveStreams(t, new(speedtest.Server), path))
+		near(t, "the rate", res.Exchanges.PerSecond, 30, 0.01)
+	})
+}
+
+// A slowCloser counts the lines that have yet to close.
+type slowCloser struct {
+	net.Conn
+	open *atomic.Int64
+}
+
+func (c slowCloser) Close() error {
+	time.Sleep(time.Second)
+	c.open.Add(-1)
+	return c.Conn.Close()
+}
+
+func TestConnectionsThatCloseSlowlyDoNotPileUp(t *testing.T) {
+	virtual(t, "", func(t *testing.T) {
+		var open atomic.Int64
+		defer time.Sleep(time.Minute)
+		succeed(t, speedtest.Config{Workload: speedtest.Connections, Duration: 3 * time.Second}, wrapped(serveStreams(t, new(speedtest.Server), symmetric(netsim.Link{Delay: ms})), func(c net.Conn) transport.Line {
+			if n := open.Add(1); n == 6 {
+				t.Errorf("%d lines are open", n)
+			}
+			return slowCloser{c, &open}
+		}))
+	})
+}
+
 // meddler passes on what meddle makes of each write after the first few.
 type meddler struct {
 	net.Conn
@@ -254,6 +365,21 @@ func TestDamageToAnExchangeIsFound(t *testing.T) {
 				if err == nil && res.Exchanges.Failed == 0 {
 					t.Errorf("%s: bit %d of a header changed, and all went well", workload, bit)
 				}
+			}
+		})
+	}
+}
+
+func TestDamageToARequestIsFoundOnASharedSocket(t *testing.T) {
+	for _, workload := range exchangeWorkloads {
+		virtual(t, string(workload), func(t *testing.T) {
+			d := wrapped(servePackets(t, new(speedtest.Server), symmetric(netsim.Link{Delay: ms})), func(c net.Conn) transport.Line {
+				writes := new(atomic.Int64)
+				writes.Store(4)
+				return transport.AsDatagrams(meddler{c, writes, func(b []byte) []byte { b[len(b)-1]++; return b }}, 1200)
+			})
+			if _, err := attempt(t.Context(), t, speedtest.Config{Workload: workload, Bytes: 640, Verify: true}, d); !errors.Is(err, speedtest.ErrCorrupt) {
+				t.Error(err)
 			}
 		})
 	}
@@ -348,7 +474,7 @@ func TestSettingsThatAWorkloadWouldIgnoreAreRefused(t *testing.T) {
 		"Workload": {{Workload: "rr"}}, "Direction": {{Workload: rr, Direction: speedtest.Download}}, "Rate": {{Workload: rr, Rate: mbit}},
 		"Latency": {{Workload: rr, Latency: true}}, "Plain": {{Workload: rr, Plain: true}},
 		"ReplySize": {{ReplySize: 1}, {Workload: rr, ReplySize: -1}, {Workload: rr, Mode: speedtest.UDP, ReplySize: 65_000}},
-		"PerSecond": {{PerSecond: 1}, {Workload: rr, PerSecond: -1}, {Workload: rr, PerSecond: 1e-4}, {Workload: rr, PerSecond: 1e8}},
+		"PerSecond": {{PerSecond: 1}, {Workload: rr, PerSecond: -1}, {Workload: rr, PerSecond: 1e-4, Bytes: 1}, {Workload: rr, PerSecond: 0.01}, {Workload: rr, PerSecond: 1e8}},
 	} {
 		for _, config := range configs {
 			if bad, _ := errors.AsType[*speedtest.ConfigError](config.Validate()); bad == nil || bad.Field != field {

@@ -335,6 +335,10 @@ func TestConnectionsLeaveTheClientsPortsFree(t *testing.T) {
 	}
 	before := waiting()
 	succeed(t, speedtest.Config{Workload: speedtest.Connections, Bytes: 200 * speedtest.DefaultRequestSize}, transport.TCP(addr))
+	// A port that waits at the server shows an orderly close.
+	if orderly := strings.Count(string(must(os.ReadFile("/proc/self/net/tcp"))), fmt.Sprintf(": 0100007F:%04X ", netip.MustParseAddrPort(addr).Port())); orderly < 20 {
+		t.Errorf("only %d of 200 connections were closed by the server", orderly)
+	}
 	if held := waiting() - before; held > 2 { // the control line's may be listed twice
 		t.Errorf("%d of the client's 200 ports are waiting", held)
 	}
