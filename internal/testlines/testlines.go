@@ -49,6 +49,8 @@ var All = []Transport{
 		server, client := certificate()
 		return transport.TLSListener(ln, server), transport.TLS(d, client)
 	}},
+	{Name: "WebSocket", listen: listenWeb(false)},
+	{Name: "WebSocketTLS", listen: listenWeb(true)},
 	{Name: "QUICStreams", listen: listenQUIC(quic.Streams)},
 	{Name: "QUICConnections", listen: listenQUIC(quic.Connections)},
 	{Name: "Pipe", pipe: func() (client, server transport.Line, err error) {
