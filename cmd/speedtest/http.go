@@ -21,7 +21,14 @@ func serveHTTP(ctx context.Context, address string, maxConns int, handler http.H
 	if err != nil {
 		return nil, nil, err
 	}
-	server := &http.Server{
+	server := newHTTPServer(ctx, maxConns, handler)
+	go func() { stop(server.Serve(ln)) }()
+	return server, ln.Addr(), nil
+}
+
+// newHTTPServer returns a server whose connections are bounded in number, size and time.
+func newHTTPServer(ctx context.Context, maxConns int, handler http.Handler) *http.Server {
+	return &http.Server{
 		Handler:        handler,
 		BaseContext:    func(net.Listener) context.Context { return ctx },
 		ConnState:      (&connLimit{max: maxConns}).track,
@@ -30,8 +37,6 @@ func serveHTTP(ctx context.Context, address string, maxConns int, handler http.H
 		WriteTimeout:   10 * time.Second, // a probe sets its own
 		IdleTimeout:    2 * time.Minute,  // Prometheus scrapes each minute by default
 	}
-	go func() { stop(server.Serve(ln)) }()
-	return server, ln.Addr(), nil
 }
 
 // A connLimit closes a connection to make room for a new one. Making the new one

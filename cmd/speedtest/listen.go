@@ -29,6 +29,7 @@ type endpoint struct {
 	protocols   string
 	fingerprint string // of the first certificate, if there is one
 	certificate atomic.Pointer[tls.Certificate]
+	tls         *tls.Config // nil if the server does not encrypt
 	listeners   []net.Listener
 	packets     net.PacketConn // plain UDP, if it is served
 }
@@ -47,8 +48,7 @@ func (f listenFlags) listen(ctx context.Context, address string, limits quic.Lis
 	if err != nil {
 		return nil, err
 	}
-	e := new(endpoint)
-	config, err := f.tlsConfig(e)
+	e, err := f.newEndpoint()
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +79,7 @@ func (f listenFlags) listen(ctx context.Context, address string, limits quic.Lis
 
 	lineconn.DeferBBR(stream) // Serve does this too, but a client may connect before it has begun
 
-	if config == nil {
+	if e.tls == nil {
 		e.listeners = append(e.listeners, stream)
 		if packets != nil {
 			e.packets = transport.Exclusive(packets)
@@ -88,14 +88,14 @@ func (f listenFlags) listen(ctx context.Context, address string, limits quic.Lis
 	}
 	if f.TLS {
 		e.protocols = "TLS"
-		e.listeners = append(e.listeners, transport.TLSListener(stream, config))
+		e.listeners = append(e.listeners, transport.TLSListener(stream, e.tls))
 	}
 	if f.QUIC {
 		if e.protocols = "QUIC"; f.TLS {
 			e.protocols = "TLS and QUIC"
 		}
 		// The socket stays open until the process ends, for lines that outlive the listener.
-		ln, err := limits.ListenPacket(packets, config)
+		ln, err := limits.ListenPacket(packets, e.tls)
 		if err != nil {
 			return nil, usagef("--quic: %w", err)
 		}
@@ -104,14 +104,15 @@ func (f listenFlags) listen(ctx context.Context, address string, limits quic.Lis
 	return e, nil
 }
 
-// tlsConfig gives e its first certificate, and serves whichever e has at the time.
-// It is nil for a server that does not encrypt.
-func (f listenFlags) tlsConfig(e *endpoint) (*tls.Config, error) {
+// newEndpoint returns one with nothing open. If it encrypts, it has its first certificate,
+// and serves whichever it has at the time.
+func (f listenFlags) newEndpoint() (*endpoint, error) {
+	e := new(endpoint)
 	if !f.TLS && !f.QUIC {
 		if f.Cert != "" {
 			return nil, usagef("--cert needs --tls or --quic")
 		}
-		return nil, nil
+		return e, nil
 	}
 	cert, err := f.certificate()
 	if err != nil {
@@ -119,7 +120,8 @@ func (f listenFlags) tlsConfig(e *endpoint) (*tls.Config, error) {
 	}
 	e.fingerprint = transport.Fingerprint(cert)
 	e.certificate.Store(&cert)
-	return &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return e.certificate.Load(), nil }}, nil
+	e.tls = &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return e.certificate.Load(), nil }}
+	return e, nil
 }
 
 // serve serves in the background, and calls stop with the error that ends each

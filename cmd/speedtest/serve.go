@@ -18,6 +18,7 @@ import (
 type serveCmd struct {
 	Listen string `placeholder:"ADDR" help:"HOST:PORT, PORT, HOST or unix:PATH (default :9000). Port 0 picks a free one."`
 	portFlag
+	Stdio   bool      `help:"Serve one line on stdin and stdout, and open no port."`
 	Metrics string    `placeholder:"ADDR" help:"Serve Prometheus metrics at http://ADDR/metrics."`
 	Trust   []network `placeholder:"CIDR" field:"Trusted" help:"Networks to which a plain client's UDP download may go."`
 	keyFlags
@@ -25,6 +26,7 @@ type serveCmd struct {
 	Grace       time.Duration `default:"30s" placeholder:"TIME" help:"After an interrupt, let tests run for this long (default 30)."`
 	NoFastPaths bool          `help:"Use only ordinary reads and writes."`
 
+	webServerFlags  `group:"WebSocket"`
 	limitFlags      `group:"Limits"`
 	irttServerFlags `group:"IRTT"`
 
@@ -89,6 +91,7 @@ Examples:
 	speedtest serve
 	speedtest serve --listen 127.0.0.1:0 --one-off
 	speedtest serve --tls --quic --key-file /etc/speedtest/key
+	speedtest serve --ws 127.0.0.1:8080 --ws-front 127.0.0.1
 	speedtest serve --max-time 60 --max-rate 1G --metrics 127.0.0.1:9001`
 }
 
@@ -96,13 +99,16 @@ Examples:
 const maxMetricsConns = 32
 
 func (c *serveCmd) Run(interrupt context.Context, con *console) error {
+	c.StateDir = cmp.Or(c.StateDir, stateDirectory())
+	if c.Stdio {
+		return c.serveStdio(interrupt, con)
+	}
 	ctx, stop := context.WithCancelCause(interrupt)
 	defer stop(nil)
 	address, err := c.withPort(withHost("", c.Listen))
 	if err != nil {
 		return err
 	}
-	c.StateDir = cmp.Or(c.StateDir, stateDirectory())
 	service := con.service()
 	server, err := c.server(service, stop)
 	if err != nil {
@@ -116,7 +122,12 @@ func (c *serveCmd) Run(interrupt context.Context, con *console) error {
 		quicLimits.MaxHeap = heap + spareMemory
 	}
 	tendMemory(heap, func() bool { return server.Stats().ActiveLines == 0 })
-	end, err := c.listen(ctx, address, quicLimits)
+	var end *endpoint
+	if c.webOnly() {
+		end, err = c.newEndpoint()
+	} else {
+		end, err = c.listen(ctx, address, quicLimits)
+	}
 	if err != nil {
 		return err
 	}
@@ -142,6 +153,14 @@ func (c *serveCmd) Run(interrupt context.Context, con *console) error {
 	}
 	if irttServer != nil {
 		defer closeIRTT(irttServer, service.log)
+	}
+	switch url, err := c.serveWeb(ctx, server, end.tls, service, stop); {
+	case err != nil:
+		return err
+	case c.webOnly():
+		end.address, end.protocols = url, "WebSocket"
+	case url != "":
+		fmt.Fprintf(announce, "Answering WebSocket on %s\n", url)
 	}
 	if end.fingerprint != "" {
 		fmt.Fprintf(announce, "Fingerprint %s\n", end.fingerprint)
