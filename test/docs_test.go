@@ -22,7 +22,7 @@ const module = "github.com/speedtest/speedtest"
 var docImports = []string{
 	"context", "crypto/tls", "errors", "fmt", "io", "log", "log/slog", "net", "net/http", "net/netip", "os", "strconv", "testing", "testing/synctest", "time",
 	module, module + "/exporter", module + "/irtt", module + "/linetest", module + "/netsim", module + "/report", module + "/stats",
-	"github.com/prometheus/client_golang/prometheus", module + "/transport", module + "/transport/quic", module + "/waterwall",
+	"github.com/prometheus/client_golang/prometheus", module + "/transport", module + "/transport/quic", module + "/transport/web", module + "/waterwall",
 }
 
 func manualPages() []string { return append(must(filepath.Glob("docs/*.md")), "README.md") }
