@@ -93,16 +93,13 @@ func TestStdioHonoursTheKeyAndTheLimits(t *testing.T) {
 func TestStdioEndsWhenItsPeerGoes(t *testing.T) {
 	t.Parallel()
 	server, line := startStdio(t)
-	// Only its stdout is closed, which would otherwise end it by SIGPIPE.
-	halfGone := pipeLine{line.ReadCloser, nopCloser{line}}
-	_ = runOver(t.Context(), transport.Single(halfGone), slowTest(time.Hour, func() { line.ReadCloser.Close() }))
-	server.wait().expect(exitFailed, `^speedtest: `)
+	// Only the server learns that its stdout is closed, and SIGPIPE must not end it.
+	line.ReadCloser.Close()
+	line.ReadCloser, _ = io.Pipe()
+	go runOver(t.Context(), transport.Single(line), smallTest) //nolint:errcheck // it is cancelled
+	server.wait().expect(exitFailed, `^speedtest: .*pipe`)
 	execute(t, "serve", "--stdio").expect(exitFailed, "EOF")
 }
-
-type nopCloser struct{ io.Writer }
-
-func (nopCloser) Close() error { return nil }
 
 func TestStdioTellsItsClientOfAnInterrupt(t *testing.T) {
 	t.Parallel()

@@ -16,6 +16,7 @@ import (
 
 	"github.com/gobwas/ws"
 
+	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/transport"
 	"github.com/speedtest/speedtest/transport/web"
 )
@@ -128,17 +129,15 @@ func secure(t *testing.T, handler http.Handler) (*httptest.Server, transport.Dia
 	return front, must(web.Dialer(urlOf(front), web.DialOptions{TLS: front.Client().Transport.(*http.Transport).TLSClientConfig}))
 }
 
-func TestCloseDoesNotWaitForAPeerThatHasStoppedReading(t *testing.T) {
+// A write would wait for a peer that has stopped reading.
+func TestCloseWritesNothing(t *testing.T) {
 	lines := make(chan net.Conn, 1)
 	_, d := secure(t, accepting(lines))
-	defer must(d.Dial(t.Context())).Close()
-	line := receive(t, lines)
-	failed := block(line)
-	must(0, line.SetWriteDeadline(time.Now()))
-	_ = receive(t, failed)
-	// TLS would wait five seconds to send its alert, and then say that it could not.
-	if err := line.Close(); err != nil {
-		t.Error(err)
+	client := must(d.Dial(t.Context()))
+	defer client.Close()
+	receive(t, lines).Close()
+	if last := must(io.ReadAll(sock.Find(client).(net.Conn))); len(last) > 0 {
+		t.Errorf("it wrote %q", last)
 	}
 }
 
