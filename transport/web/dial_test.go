@@ -79,6 +79,8 @@ func TestErrorsNameTheFront(t *testing.T) {
 		{"HTTP/1.1 101 OK\r\nConnection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Accept: x\r\n\r\n", "the front's upgrade is not a valid WebSocket", 0},
 		{"HTTP/1.1 101 OK\r\n" + strings.Repeat("A: b\r\n", 20_000), "too long", 0},
 		{"SSH-2.0\r\n", `not HTTP, or is cut short or too long: it begins "SSH-2.0\r\n"`, 0},
+		{"HTTP/1.0 404 No\r\n" + plain + "no /test?token=secret", "Not Found: no /test", 404},
+		{"GET /?secret HTTP/1.1\r\n", `it begins "GET /"`, 0},
 		{"", "the front gave no HTTP answer", 0},
 	} {
 		t.Run(c.want, func(t *testing.T) {

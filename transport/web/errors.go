@@ -56,7 +56,7 @@ func explain(err error, seen []byte, rest io.Reader, hangUp func()) error {
 	answer, malformed := http.ReadResponse(bufio.NewReader(io.MultiReader(bytes.NewReader(seen), rest)), nil) //nolint:bodyclose // that would read it all
 	switch {
 	case malformed != nil:
-		return fmt.Errorf("the front's answer is not HTTP, or is cut short or too long: it begins %q", seen[:min(len(seen), 24)])
+		return fmt.Errorf("the front's answer is not HTTP, or is cut short or too long: it begins %q", beforeQuery(seen[:min(len(seen), 24)]))
 	case answer.StatusCode == http.StatusSwitchingProtocols:
 		return fmt.Errorf("the front's upgrade is not a valid WebSocket: %w", err)
 	}
@@ -76,9 +76,15 @@ func detail(answer *http.Response) string {
 		return "that is a page, and not a speed test's WebSocket"
 	case strings.HasPrefix(answer.Header.Get("Content-Type"), "text/plain"):
 		text, _ := io.ReadAll(io.LimitReader(answer.Body, maxExcerpt+1)) // a part will do
-		return strings.TrimSpace(string(text))
+		return strings.TrimSpace(beforeQuery(text))
 	}
 	return ""
+}
+
+// beforeQuery cuts a front's text where it might repeat the request's query.
+func beforeQuery(text []byte) string {
+	text, _, _ = bytes.Cut(text, []byte("?"))
+	return string(text)
 }
 
 // excerpt makes a peer's text short, and safe on one line of a terminal.
