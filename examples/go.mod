@@ -4,7 +4,6 @@ go 1.26.0
 
 require (
 	github.com/armon/go-socks5 v0.0.0-20160902184237-e75332964ef5
-	github.com/coder/websocket v1.8.15
 	github.com/hashicorp/yamux v0.1.2
 	github.com/speedtest/speedtest v0.0.0
 	golang.org/x/crypto v0.60.0
