@@ -242,7 +242,7 @@ func TestARequestThatNeverEndsCountsAgainstTheLimits(t *testing.T) {
 		d := serveStreams(t, &speedtest.Server{Limits: speedtest.Limits{MaxBytes: 500_000}}, symmetric(netsim.Link{Delay: ms}))
 		if err := whileExchanging(t, speedtest.Config{Workload: speedtest.Connections, PayloadSize: 10_000}, d, func(request []byte) {
 			for range 50 {
-				visit(t, d, ofStream(request[:len(request)-1], 100))
+				drain(visit(t, d, ofStream(request[:len(request)-1], 100)), 5*ms)
 			}
 		}); !errors.Is(err, speedtest.ErrRefused) {
 			t.Error(err)
