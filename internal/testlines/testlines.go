@@ -53,6 +53,10 @@ var All = []Transport{
 	{Name: "WebSocketTLS", listen: listenWeb(true)},
 	{Name: "QUICStreams", listen: listenQUIC(quic.Streams)},
 	{Name: "QUICConnections", listen: listenQUIC(quic.Connections)},
+	{Name: "SOCKS5", listen: listenBehind("socks5")},
+	{Name: "CONNECT", listen: listenBehind("http")},
+	{Name: "CONNECTOverTLS", listen: listenBehind("https")},
+	{Name: "Child", listen: listenBehindChild},
 	{Name: "Pipe", pipe: func() (client, server transport.Line, err error) {
 		client, server = net.Pipe()
 		return client, server, nil
@@ -65,6 +69,7 @@ var All = []Transport{
 		conn := listenUDP(tb)
 		return conn, udpSocket().UDP(conn.LocalAddr().String())
 	}},
+	{Name: "SOCKS5UDP", Datagrams: true, Socket: socketBehindProxy},
 	{Name: "Unixgram", Datagrams: true, Socket: unixgram},
 	{Name: "PacketConn", Datagrams: true, Socket: func(tb testing.TB) (net.PacketConn, transport.Dialer) {
 		type opaque struct{ net.PacketConn }
