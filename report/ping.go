@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"encoding/json"
 	"io"
 
@@ -12,14 +13,17 @@ type PingTarget struct {
 	Address string `json:"target"`
 	// Label is the user's own name for it, if there is one.
 	Label string `json:"label,omitempty"`
+	// Route describes the whole path, if it goes through a proxy or a command.
+	Route string `json:"route,omitempty"`
 }
 
-// String returns the label and the address, made printable.
+// String returns the label, and the route or else the address, made printable.
 func (t PingTarget) String() string {
+	where := cmp.Or(t.Route, t.Address)
 	if t.Label == "" {
-		return Printable(t.Address)
+		return Printable(where)
 	}
-	return Printable(t.Label + " (" + t.Address + ")")
+	return Printable(t.Label + " (" + where + ")")
 }
 
 // A PingResult is the outcome of a latency run to one target. In JSON it is one

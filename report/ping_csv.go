@@ -14,7 +14,7 @@ var pingColumns = strings.Fields(`record target label sequence status sent_at rt
 	upstream_delay_with_clock_offset_us downstream_delay_with_clock_offset_us
 	sent received lost lost_upstream lost_downstream lost_undetermined in_flight duplicates late stray missed_slots
 	rtt_min_us rtt_mean_us rtt_stddev_us rtt_p50_us rtt_p90_us rtt_p99_us rtt_max_us ipdv_mean_us success error
-	longest_stall_s longest_stall_start_s moves reconnects`)
+	longest_stall_s longest_stall_start_s moves reconnects route`)
 
 // NewPingCSV returns a [PingPrinter] that writes one table. The first column is
 // "probe" or "result", and a cell is empty where a figure is unknown or does not
@@ -62,7 +62,7 @@ func (p *pingTable) Finish(res PingResult) error {
 }
 
 func (p *pingTable) write(target PingTarget, row csvRow) error {
-	row["target"], row["label"] = inertCell(target.Address), inertCell(target.Label)
+	row["target"], row["label"], row["route"] = inertCell(target.Address), inertCell(target.Label), inertCell(target.Route)
 	p.out.write(row)
 	return p.out.err()
 }

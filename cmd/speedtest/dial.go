@@ -1,14 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"net/netip"
+	"strings"
 
 	"github.com/speedtest/speedtest/internal/hostport"
 	"github.com/speedtest/speedtest/transport"
 	"github.com/speedtest/speedtest/transport/quic"
+	"github.com/speedtest/speedtest/transport/web"
 )
 
 // dialFlags is embedded by each subcommand that dials a server.
@@ -23,12 +26,22 @@ type dialFlags struct {
 
 	Source      netip.Addr `short:"B" aliases:"bind" placeholder:"IP" group:"Socket" help:"Dial from this local address."`
 	socketFlags `group:"Socket"`
+
+	routeFlags `group:"Route"`
 }
 
-// dialer returns the dialer of HOST, HOST:PORT or unix:PATH. With udp, its lines
-// carry datagrams if the transport has any.
-func (f dialFlags) dialer(ctx context.Context, address string, udp bool) (transport.Dialer, error) {
-	config, err := f.tlsConfig()
+func isUnix(address string) bool { return strings.HasPrefix(address, unixPrefix) }
+func isWeb(address string) bool  { return hasScheme(address, "ws", "wss") }
+
+// streamsOnly reports whether the lines to an address are streams whatever is asked for.
+func (f *dialFlags) streamsOnly(address string) bool {
+	return f.TLS || f.Exec != "" || f.isHTTPProxy() || isUnix(address) || isWeb(address)
+}
+
+// dialer returns the dialer of HOST, HOST:PORT, unix:PATH or a WebSocket URL, or with
+// --exec of no address. With udp, its lines carry datagrams if the transport has any.
+func (f *dialFlags) dialer(ctx context.Context, address string, udp bool) (transport.Dialer, error) {
+	config, err := f.tlsConfig(address)
 	if err != nil {
 		return nil, err
 	}
@@ -38,31 +51,77 @@ func (f dialFlags) dialer(ctx context.Context, address string, udp bool) (transp
 	if err != nil {
 		return nil, err
 	}
-	d := transport.Unix(path)
-	if path == "" {
+	route, err := f.route(socket)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.checkRoute(address, udp); err != nil {
+		return nil, err
+	}
+	udp = udp && !f.streamsOnly(address)
+	if err := f.checkSocket(ctx, udp); err != nil {
+		return nil, err
+	}
+	if path == "" && !isWeb(address) && (address != "" || f.Exec == "") {
 		if address, err = hostport.Parse(address); err != nil {
 			return nil, usageError{err}
 		}
-		if err := f.checkSocket(ctx, udp); err != nil {
-			return nil, err
-		}
-		if f.QUIC {
-			return quic.SocketDialer(socket, address, f.quicMode(udp), config), nil
-		}
-		if d = socket.TCP(address); udp && !f.TLS {
-			d = socket.UDP(address)
-		}
 	}
-	if f.TLS {
+
+	var d transport.Dialer
+	switch {
+	case isWeb(address):
+		return webDialer(address, config, route)
+	case f.QUIC:
+		return quic.SocketDialer(socket, address, f.quicMode(udp), config), nil
+	case udp:
+		return route.datagrams(address), nil
+	case path != "":
+		d = transport.Unix(path)
+	default:
+		d, err = route.streams(address)
+	}
+	if err == nil && f.TLS {
 		d = transport.TLS(d, config)
+	}
+	return d, err
+}
+
+// checkRoute refuses what a route cannot carry, which must never go direct instead.
+func (f *dialFlags) checkRoute(address string, udp bool) error {
+	switch {
+	case isUnix(address) && !f.isDirect():
+		return usagef("--proxy and --exec cannot reach a Unix socket")
+	case f.QUIC && (isWeb(address) || f.Exec != "" || f.isHTTPProxy()):
+		return usagef("--quic needs UDP, and WebSocket, --exec and HTTP CONNECT carry streams only")
+	case f.QUIC && f.Proxy != "":
+		return usagef("--quic is not supported through a SOCKS5 proxy; -u and --tls are")
+	case udp && f.isHTTPProxy() && !f.TLS && !isWeb(address):
+		return usagef("-u: an HTTP proxy does not carry UDP, as CONNECT opens streams only; a SOCKS5 proxy may")
+	case f.TLS && hasScheme(address, "ws"):
+		return usagef("--tls: WebSocket over TLS is wss://, not ws://")
+	}
+	return nil
+}
+
+func webDialer(url string, config *tls.Config, route route) (transport.Dialer, error) {
+	var routeErr error
+	d, err := web.Dialer(url, web.DialOptions{TLS: config, Under: func(hostPort string) (under transport.Dialer) {
+		if under, routeErr = route.streams(hostPort); routeErr != nil {
+			return transport.DialerFunc(nil) // never dialled
+		}
+		return under
+	}})
+	if err = cmp.Or(err, routeErr); err != nil {
+		return nil, usageError{err}
 	}
 	return d, nil
 }
 
 // checkSocket tries the options and sends nothing. Found now, one that cannot be
 // applied is bad set-up, not a failed test.
-func (f dialFlags) checkSocket(ctx context.Context, udp bool) error {
-	if f.Nagle && (f.QUIC || udp && !f.TLS) {
+func (f *dialFlags) checkSocket(ctx context.Context, udp bool) error {
+	if f.Nagle && (f.QUIC || udp) {
 		return usagef("--nagle needs TCP")
 	}
 	if f.socket() == (transport.Socket{}) && !f.Source.IsValid() {
@@ -80,7 +139,7 @@ func (f dialFlags) checkSocket(ctx context.Context, udp bool) error {
 	return trial.Close()
 }
 
-func (f dialFlags) quicMode(udp bool) quic.Mode {
+func (f *dialFlags) quicMode(udp bool) quic.Mode {
 	switch {
 	case udp:
 		return quic.Datagrams
@@ -91,13 +150,13 @@ func (f dialFlags) quicMode(udp bool) quic.Mode {
 }
 
 // choosesTrust reports whether a flag replaces the system's roots.
-func (f dialFlags) choosesTrust() bool { return f.CA != "" || f.Pin != "" || f.Insecure }
+func (f *dialFlags) choosesTrust() bool { return f.CA != "" || f.Pin != "" || f.Insecure }
 
-func (f dialFlags) tlsConfig() (config *tls.Config, err error) {
+func (f *dialFlags) tlsConfig(address string) (config *tls.Config, err error) {
 	config = &tls.Config{InsecureSkipVerify: f.Insecure}
 	switch {
-	case !f.TLS && !f.QUIC && (f.choosesTrust() || f.SNI != ""):
-		return nil, usagef("--ca, --pin, --insecure and --sni need --tls or --quic")
+	case !f.TLS && !f.QUIC && !hasScheme(address, "wss") && (f.choosesTrust() || f.SNI != ""):
+		return nil, usagef("--ca, --pin, --insecure and --sni need --tls or --quic, or a wss:// address")
 	case f.QUICConnections && !f.QUIC:
 		return nil, usagef("--quic-connections needs --quic")
 	case f.Pin != "":
@@ -105,14 +164,27 @@ func (f dialFlags) tlsConfig() (config *tls.Config, err error) {
 			return nil, usagef("--pin: %w", err)
 		}
 	case f.CA != "":
-		roots, err := readSmallFile("--ca", f.CA)
-		if err != nil {
+		if config.RootCAs, err = readRoots("--ca", f.CA); err != nil {
 			return nil, err
-		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(roots) {
-			return nil, usagef("--ca: %s holds no PEM certificate", f.CA)
 		}
 	}
 	config.ServerName = f.SNI
 	return config, nil
+}
+
+// readRoots reads the certificates that a flag names. With no path it returns nil, which
+// stands for the system's.
+func readRoots(flag, path string) (*x509.CertPool, error) {
+	if path == "" {
+		return nil, nil
+	}
+	pem, err := readSmallFile(flag, path)
+	if err != nil {
+		return nil, err
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(pem) {
+		return nil, usagef("%s: %s holds no PEM certificate", flag, path)
+	}
+	return roots, nil
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/exporter"
+	"github.com/speedtest/speedtest/internal/hostport"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -47,13 +49,14 @@ func (c *exporterCmd) Run(interrupt context.Context, con *console) error {
 	options := exporter.Options{Allow: c.Allow, Modules: map[string]exporter.Module{}, Logger: log}
 	for _, definition := range c.Module {
 		name, flags, ok := strings.Cut(definition, "=")
-		if _, taken := options.Modules[name]; !ok || name == "" || taken {
-			return usagef("--module: %q is not NAME=FLAGS with a name of its own", definition)
+		if _, taken := options.Modules[name]; !ok || name == "" || strings.Contains(name, "://") || taken {
+			return usageError{hideCredentials(fmt.Errorf("--module: %q is not NAME=FLAGS with a name of its own", definition), definition)}
 		}
-		module, err := parseModule(ctx, strings.Fields(flags))
+		module, route, err := parseModule(ctx, flags)
 		if err != nil {
 			return usagef("--module %s: %w", name, err)
 		}
+		route.noteUnusedProxy(con, "module "+name)
 		options.Modules[name] = module
 	}
 	prober, err := exporter.NewProber(options)
@@ -80,32 +83,42 @@ func (c *exporterCmd) Run(interrupt context.Context, con *console) error {
 	return nil
 }
 
-// parseModule reads the flags of run that describe a test and its transport.
-func parseModule(ctx context.Context, args []string) (module exporter.Module, err error) {
+// parseModule reads the flags of run that describe a test and its transport, and
+// perhaps a WebSocket URL with %h and %p in place of the target's host and port.
+func parseModule(ctx context.Context, line string) (module exporter.Module, _ *routeFlags, err error) {
 	var flags struct {
+		URL string `arg:"" optional:""`
 		testFlags
 		dialFlags
 	}
+	args, err := splitWords(line, "")
+	if err != nil {
+		return module, nil, err
+	}
 	parsed, err := kong.Must(&flags, durationFlags(), kong.NoDefaultHelp()).Parse(args)
 	if err != nil {
-		return module, err
+		return module, nil, hideCredentials(err, args...)
+	}
+	if flags.URL != "" && (!isWeb(flags.URL) || !strings.Contains(flags.URL, "%h") || checkNoCredentials(flags.URL) != nil) {
+		return module, nil, errors.New("the target comes from each request, so the only address that a module takes is like wss://%h:%p/PATH")
 	}
 	if module.Config, err = flags.config(); err != nil {
-		return module, err
+		return module, nil, err
 	}
 	module.Dialer = func(ctx context.Context, target string) (transport.Dialer, error) {
+		if colon := strings.LastIndex(target, ":"); flags.URL != "" { // an IPv6 host keeps its brackets
+			target = strings.NewReplacer("%h", target[:colon], "%p", target[colon+1:]).Replace(flags.URL)
+		}
 		return flags.dialer(ctx, target, flags.UDP)
 	}
 
 	// Find mistakes now, not at the first scrape. Nothing is dialled.
-	if _, err := flags.tlsConfig(); err != nil {
-		return module, err
+	dialer, err := module.Dialer(ctx, "localhost:"+hostport.DefaultPort)
+	if err != nil {
+		return module, nil, err
 	}
-	if err := flags.checkSocket(ctx, flags.UDP); err != nil {
-		return module, err
+	if _, err := speedtest.NewClient(module.Config, dialer); err != nil {
+		return module, nil, usagef("%s", explain(err, parsed.Flags()))
 	}
-	if _, err := speedtest.NewClient(module.Config, transport.TCP("")); err != nil {
-		return module, usagef("%s", explain(err, parsed.Flags()))
-	}
-	return module, nil
+	return module, &flags.routeFlags, nil
 }

@@ -17,19 +17,22 @@ type keyFlags struct {
 	KeyFile string `placeholder:"FILE" help:"Read the shared key from FILE instead of $$SPEEDTEST_KEY."`
 }
 
-// key returns the shared key, or nil if there is none. A byte-order mark and
-// final line breaks, which editors add, are no part of it.
-func (f keyFlags) key() (key []byte, err error) {
-	if f.KeyFile == "" {
-		key = []byte(os.Getenv(keyVariable))
-	} else if key, err = readSmallFile("--key-file", f.KeyFile); err != nil {
+// key returns the shared key, or nil if there is none.
+func (f keyFlags) key() ([]byte, error) { return readSecret("--key-file", f.KeyFile, keyVariable) }
+
+// readSecret reads the file that a flag names, or else a variable, and returns nil if
+// there is neither. A byte-order mark and final line breaks, which editors add, are dropped.
+func readSecret(flag, path, variable string) (secret []byte, err error) {
+	if path == "" {
+		secret = []byte(os.Getenv(variable))
+	} else if secret, err = readSmallFile(flag, path); err != nil {
 		return nil, err
 	}
-	switch key = bytes.TrimRight(key, "\r\n"); {
-	case len(key) > 0:
-		return key, nil
-	case f.KeyFile != "":
-		return nil, usagef("--key-file: %s is empty", f.KeyFile)
+	switch secret = bytes.TrimRight(secret, "\r\n"); {
+	case len(secret) > 0:
+		return secret, nil
+	case path != "":
+		return nil, usagef("%s: %s is empty", flag, path)
 	}
 	return nil, nil
 }

@@ -89,7 +89,7 @@ func dispatch(ctx context.Context, con *console, args []string) error {
 	)
 	command, err := parser.Parse(args)
 	if err != nil {
-		return usageError{explainUsage(args, err)}
+		return usageError{hideCredentials(explainUsage(args, err), args...)}
 	}
 	con.flags = command.Flags()
 	return command.Run(con)

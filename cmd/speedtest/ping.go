@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -20,7 +21,7 @@ import (
 )
 
 type pingCmd struct {
-	Targets []string `arg:"" name:"address" sep:"none" help:"The servers, each [LABEL=]HOST[:PORT]. The default port is 9000, or 2112 with --irtt."`
+	Targets []string `arg:"" optional:"" name:"address" sep:"none" help:"The servers, each [LABEL=]HOST[:PORT] or another address of run. The default port is 9000, or 2112 with --irtt."`
 	portFlag
 
 	Interval time.Duration `short:"i" default:"1" placeholder:"TIME" field:"Interval" group:"Probes" help:"Time between probes (default 1)."`
@@ -28,7 +29,7 @@ type pingCmd struct {
 	Count    *uint32       `short:"c" xor:"end" placeholder:"N" group:"Probes" help:"Send for N intervals."`
 	Length   byteSize      `short:"l" placeholder:"SIZE" field:"Length" group:"Probes" help:"Size of each probe and reply (default: the smallest)."`
 	DSCP     dscp          `placeholder:"CODE" field:"DSCP" group:"Probes" help:"Mark probes and replies: 0 to 63, EF, AF11, CS1..."`
-	UDP      bool          `short:"u" xor:"line" group:"Probes" help:"Send datagrams, as is the default."`
+	UDP      bool          `short:"u" xor:"line" group:"Probes" help:"Send datagrams, as is the default if the route has any."`
 	TCP      bool          `xor:"line" group:"Probes" help:"Send on a stream: TCP, or QUIC's with --quic."`
 
 	ConnectTimeout timeout `placeholder:"TIME" field:"ConnectTimeout" group:"Probes" help:"Limit on each dial and handshake (default 10)."`
@@ -60,11 +61,19 @@ Examples:
 type pingRun struct {
 	target  report.PingTarget
 	dialer  transport.Dialer
+	udp     bool
 	summary stats.Latency
 	err     error
 }
 
+// Validate is called by the parser.
+func (c *pingCmd) Validate() error { return c.needAddress(len(c.Targets) > 0) }
+
 func (c *pingCmd) Run(ctx context.Context, con *console) error {
+	defer c.awaitCommands()
+	if len(c.Targets) == 0 {
+		c.Targets = []string{""}
+	}
 	cfg, err := c.config()
 	if err != nil {
 		return err
@@ -75,6 +84,9 @@ func (c *pingCmd) Run(ctx context.Context, con *console) error {
 		if runs[i] = c.prepare(context.WithoutCancel(ctx), text); exitCode(runs[i].err) == exitUsage {
 			return runs[i].err
 		}
+	}
+	if slices.ContainsFunc(runs, func(run pingRun) bool { return !isUnix(run.target.Address) }) {
+		c.noteUnusedProxy(con, "this ping")
 	}
 
 	ctx, abandon := context.WithCancel(untilHangup(ctx))
@@ -145,23 +157,35 @@ func (c *pingCmd) config() (cfg speedtest.PingConfig, err error) {
 
 // prepare reads [LABEL=]ADDRESS and makes its dialer.
 func (c *pingCmd) prepare(ctx context.Context, text string) (run pingRun) {
-	run.target.Address = text
-	if label, address, ok := strings.Cut(text, "="); ok && !strings.HasPrefix(text, unixPrefix) {
-		run.target = report.PingTarget{Address: address, Label: label}
+	label, address, labelled := strings.Cut(text, "=")
+	if !labelled || isUnix(text) || strings.Contains(label, "://") {
+		label, address = "", text
 	}
-	if run.target.Address, run.err = c.withPort(run.target.Address); run.err != nil {
+	if address, run.err = c.withPort(address); run.err != nil {
 		return run
 	}
-	address := run.target.Address
-	switch isUnix := strings.HasPrefix(address, unixPrefix); {
-	case c.IRTT && isUnix:
+	run.target = report.PingTarget{Address: address, Label: label}
+	run.udp = !c.TCP && !c.streamsOnly(address)
+	switch {
+	case c.IRTT && isUnix(address):
 		run.err = usagef("--irtt cannot run over a Unix socket")
+		return run
+	case c.IRTT && !run.udp:
+		run.err = usagef("--irtt needs UDP, and WebSocket, --exec and HTTP CONNECT carry streams only")
 		return run
 	case c.IRTT:
 		address = hostport.WithPort(address, irtt.DefaultPort)
 	}
 	c.QUICConnections = c.QUICConnections || c.QUIC // or the server would reserve streams for it
-	run.dialer, run.err = c.dialer(ctx, address, !c.TCP)
+	if run.dialer, run.err = c.dialer(ctx, address, run.udp || c.UDP); run.err != nil {
+		return run
+	}
+	// The dialer's name has the route, and none of a URL's secrets.
+	if name := fmt.Sprint(run.dialer); isWeb(address) || address == "" {
+		run.target.Address = name
+	} else if !c.isDirect() {
+		run.target.Route = name
+	}
 	return run
 }
 
@@ -229,5 +253,5 @@ func (c *pingCmd) remedy(run pingRun) error {
 		return errors.New("--loose accepts a server's changes")
 	}
 	// What is said of UDP concerns the flags of our own server.
-	return c.dialFlags.remedy(run.err, !c.TCP && !c.IRTT && !strings.HasPrefix(run.target.Address, unixPrefix))
+	return c.dialFlags.remedy(run.err, run.udp && !c.IRTT)
 }

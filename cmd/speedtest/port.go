@@ -3,7 +3,6 @@ package main
 import (
 	"net"
 	"strconv"
-	"strings"
 
 	"github.com/speedtest/speedtest/internal/hostport"
 )
@@ -13,14 +12,19 @@ type portFlag struct {
 	Port *uint16 `short:"p" placeholder:"PORT" help:"The server's port, if the address has none."`
 }
 
-// withPort adds the flag's port, if it was given, to an address.
+// withPort checks an address as it was typed, and adds the flag's port if it was given.
 func (f portFlag) withPort(address string) (string, error) {
-	if f.Port == nil {
-		return address, nil
+	switch err := checkNoCredentials(address); {
+	case err != nil, f.Port == nil:
+		return address, err
+	case address == "":
+		return "", usagef("--port needs an address")
+	case isWeb(address):
+		return "", usagef("--port: a WebSocket URL has its own, as in ws://HOST:PORT/PATH")
 	}
 	port := strconv.Itoa(int(*f.Port))
 	whole := hostport.WithPort(address, port)
-	if _, own, _ := net.SplitHostPort(whole); strings.HasPrefix(address, unixPrefix) {
+	if _, own, _ := net.SplitHostPort(whole); isUnix(address) {
 		return "", usagef("--port: a Unix socket has none")
 	} else if own != port && own != "" {
 		return "", usagef("--port: the address %q has another port", address)

@@ -8,24 +8,43 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/internal/sock"
+	"github.com/speedtest/speedtest/transport/child"
+	"github.com/speedtest/speedtest/transport/proxy"
 	"github.com/speedtest/speedtest/transport/quic"
 )
 
 // remedy names what may mend a failure to reach a server, or is nil. With udp, datagrams
 // were asked for.
-func (f dialFlags) remedy(err error, udp bool) error {
+func (f *dialFlags) remedy(err error, udp bool) error {
 	dns, isDNS := errors.AsType[*net.DNSError](err)
+	atProxy := errors.As(err, new(*proxy.Error))
 	switch encrypted := f.TLS || f.QUIC; {
 	case errors.As(err, new(*speedtest.PeerError)):
+	case errors.Is(err, proxy.ErrPassword):
+		return errors.New("give the user as in --proxy SCHEME://USER@HOST, and the password by --proxy-password-file or $" + proxyPasswordVariable)
+	case errors.Is(err, proxy.ErrNoUDP):
+		return errors.New("use a stream through this proxy: leave out -u, or give ping --tcp")
+	case atProxy && errors.As(err, new(*tls.CertificateVerificationError)):
+		return errors.New("to trust this proxy, give --proxy-ca")
+	case errors.Is(err, proxy.ErrProtocol), atProxy && errors.As(err, new(tls.RecordHeaderError)):
+		return errors.New("check the scheme and the port in --proxy")
+	case atProxy:
+	case errors.As(err, new(*child.Error)):
+	case isDNS && f.Proxy != "":
+		return errors.New("socks5:// looks the server's name up on this host; with socks5h://, the proxy does")
 	case isDNS && !dns.IsNotFound:
 		return errors.New("DNS gave no answer, so the server was not tried: check this host's resolver, or give an IP address")
 	case errors.As(err, new(*tls.CertificateVerificationError)):
 		return errors.New("to trust this server, give --pin with the fingerprint that it printed, or --ca; --sni sets the name to expect")
+	case errors.As(err, new(tls.RecordHeaderError)) && !f.TLS:
+		return errors.New("use ws:// in place of wss://, or the port on which the server takes TLS")
 	case errors.As(err, new(tls.RecordHeaderError)):
 		return errors.New("leave out --tls, or start the server with it")
 	case errors.Is(err, quic.ErrNoStream):
 		return errors.New("give --quic-connections, so that each stream has a connection of its own, or use fewer streams, or try later")
 	case encrypted:
+	case udp && f.Proxy != "" && errors.Is(err, speedtest.ErrTimeout):
+		return errors.New("the proxy agreed to relay UDP, and reports no errors of it: the server may be down or need --tls, or a firewall may block UDP on either side of the proxy")
 	case udp && sock.IsRefused(err):
 		return errors.New("nothing takes UDP on that port: the server is not running, or was started with --tls, which the client then needs too")
 	case udp && errors.Is(err, speedtest.ErrTimeout):

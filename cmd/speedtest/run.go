@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/speedtest/speedtest"
@@ -14,7 +13,7 @@ import (
 )
 
 type runCmd struct {
-	Address string `arg:"" help:"The server: HOST, HOST:PORT or unix:PATH. The default port is 9000."`
+	Address string `arg:"" optional:"" help:"The server: HOST, HOST:PORT, unix:PATH, ws://... or wss://... The default port is 9000. --exec may need none."`
 	portFlag
 	clientFlags
 }
@@ -29,14 +28,22 @@ Examples:
 	speedtest run HOST --rr -P 16            # requests a second, and latency
 	speedtest run HOST --latency --html report.html
 	speedtest run HOST --tls --pin SHA256    # as "serve --tls" printed it
+	speedtest run HOST --proxy socks5h://127.0.0.1:1080
+	speedtest run --exec 'ssh HOST speedtest serve --stdio'
 	speedtest run HOST -J --min-rate 500M >result.json`
 }
 
+// Validate is called by the parser.
+func (c *runCmd) Validate() error { return c.needAddress(c.Address != "") }
+
 func (c *runCmd) Run(ctx context.Context, con *console) error {
-	return c.test(ctx, con, strings.HasPrefix(c.Address, unixPrefix), func(ctx context.Context, _ speedtest.Config) (transport.Dialer, error) {
+	return c.test(ctx, con, c.streamsOnly(c.Address), func(ctx context.Context, _ speedtest.Config) (transport.Dialer, error) {
 		address, err := c.withPort(c.Address)
 		if err != nil {
 			return nil, err
+		}
+		if !isUnix(address) {
+			c.noteUnusedProxy(con, "this test")
 		}
 		return c.dialer(ctx, address, c.UDP)
 	})
@@ -56,12 +63,13 @@ type setUp func(context.Context, speedtest.Config) (transport.Dialer, error)
 
 // test runs the test, prints it and applies the gates. A program gets a result
 // whatever goes wrong; a person gets one only if the test started.
-func (f *clientFlags) test(ctx context.Context, con *console, unix bool, dial setUp) error {
+func (f *clientFlags) test(ctx context.Context, con *console, streamsOnly bool, dial setUp) error {
+	defer f.awaitCommands()
 	ctx = untilHangup(ctx)
 	cfg, err := f.config()
 	cfg.Latency = cfg.Latency || f.MaxP99 != 0 && cfg.Workload == speedtest.Bulk
 	plan := speedtest.Settings{
-		Workload: cfg.Workload, PayloadSize: cfg.PayloadSize, Mode: cfg.Mode, OverStream: f.UDP && (f.TLS || unix),
+		Workload: cfg.Workload, PayloadSize: cfg.PayloadSize, Mode: cfg.Mode, OverStream: f.UDP && streamsOnly,
 		Direction: cfg.Direction, Duration: cfg.Duration, Bytes: cfg.Bytes, Warmup: cfg.Warmup,
 	}
 	if err == nil {
@@ -81,7 +89,7 @@ func (f *clientFlags) test(ctx context.Context, con *console, unix bool, dial se
 	}
 	var html page
 	if err == nil {
-		html, err = openPage(f.HTML, fileAt(f.KeyFile), fileAt(f.CA))
+		html, err = openPage(f.HTML, fileAt(f.KeyFile), fileAt(f.CA), fileAt(f.ProxyCA), fileAt(f.ProxyPasswordFile))
 	}
 	var client *speedtest.Client
 	if err == nil {
@@ -101,7 +109,7 @@ func (f *clientFlags) test(ctx context.Context, con *console, unix bool, dial se
 
 	errs := []error{err}
 	if !started {
-		errs = append(errs, f.remedy(err, f.UDP && !unix))
+		errs = append(errs, f.remedy(err, f.UDP && !streamsOnly))
 	}
 	if exitCode(err) != exitUsage {
 		errs = append(errs, f.judge(res))

@@ -50,7 +50,7 @@ func (c *selftestCmd) Run(ctx context.Context, con *console) error {
 	}
 	defer server.Close()
 
-	return c.test(ctx, con, c.Unix, func(ctx context.Context, cfg speedtest.Config) (transport.Dialer, error) {
+	return c.test(ctx, con, c.streamsOnly(address), func(ctx context.Context, cfg speedtest.Config) (transport.Dialer, error) {
 		end, err := listenFlags{TLS: c.TLS, QUIC: c.QUIC, socketFlags: c.socketFlags}.listen(ctx, address, quic.ListenConfig{MaxMemory: 64 << 30})
 		if err != nil {
 			return nil, err
