@@ -16,12 +16,22 @@ const proxyPasswordVariable = "SPEEDTEST_PROXY_PASSWORD"
 
 // routeFlags choose what a client's lines go through.
 type routeFlags struct {
-	Proxy             string `xor:"route" placeholder:"URL" help:"Go through a socks5://, socks5h://, http:// or https:// proxy."`
-	ProxyPasswordFile string `placeholder:"FILE" help:"Read the proxy's password from FILE instead of $$SPEEDTEST_PROXY_PASSWORD."`
-	ProxyCA           string `name:"proxy-ca" placeholder:"FILE" help:"Trust these PEM roots for an https:// proxy."`
-	Exec              string `xor:"route" placeholder:"COMMAND" help:"Use a command's stdin and stdout as each line. %h and %p are the host and port."`
+	Proxy             routeText `xor:"route" placeholder:"URL" help:"Go through a socks5://, socks5h://, http:// or https:// proxy."`
+	ProxyPasswordFile string    `placeholder:"FILE" help:"Read the proxy's password from FILE instead of $$SPEEDTEST_PROXY_PASSWORD."`
+	ProxyCA           string    `name:"proxy-ca" placeholder:"FILE" help:"Trust these PEM roots for an https:// proxy."`
+	Exec              routeText `xor:"route" placeholder:"COMMAND" help:"Use a command's stdin and stdout as each line. %h and %p are the host and port."`
 
 	command *child.Command // shared by all dialers, so that they take turns at the terminal
+}
+
+// A routeText may not be empty, or --proxy "$UNSET" would measure the direct path.
+type routeText string
+
+func (t *routeText) UnmarshalText(text []byte) error {
+	if *t = routeText(strings.TrimSpace(string(text))); *t == "" {
+		return errors.New("it is empty")
+	}
+	return nil
 }
 
 // A route makes the dialer of a "host:port". That of datagrams is nil if it has none.
@@ -38,7 +48,7 @@ func (f *routeFlags) route(socket transport.Socket) (route, error) {
 	switch {
 	case f.Proxy == "" && f.ProxyPasswordFile != "":
 		return route{}, usagef("--proxy-password-file needs --proxy")
-	case f.ProxyCA != "" && !hasScheme(f.Proxy, "https"):
+	case f.ProxyCA != "" && !hasScheme(string(f.Proxy), "https"):
 		return route{}, usagef("--proxy-ca needs --proxy https://...")
 	case f.Proxy != "":
 		return f.proxyRoute(socket)
@@ -59,7 +69,7 @@ func (f *routeFlags) proxyRoute(socket transport.Socket) (r route, err error) {
 	if config.RootCAs, err = readRoots("--proxy-ca", f.ProxyCA); err != nil {
 		return r, err
 	}
-	p, err := proxy.New(f.Proxy, proxy.Options{Socket: socket, Password: string(password), TLS: config})
+	p, err := proxy.New(string(f.Proxy), proxy.Options{Socket: socket, Password: string(password), TLS: config})
 	if err != nil {
 		return r, usagef("--proxy: %w", err)
 	}
@@ -71,7 +81,7 @@ func (f *routeFlags) proxyRoute(socket transport.Socket) (r route, err error) {
 
 func (f *routeFlags) execRoute() (route, error) {
 	if f.command == nil {
-		words, err := splitWords(f.Exec, shellSyntax)
+		words, err := splitWords(string(f.Exec), shellSyntax)
 		if err == nil && len(words) == 0 {
 			return route{}, usagef("--exec: the command is empty")
 		} else if err == nil {
@@ -100,7 +110,7 @@ func (f *routeFlags) needAddress(given bool) error {
 
 func (f *routeFlags) isDirect() bool { return f.Proxy == "" && f.Exec == "" }
 
-func (f *routeFlags) isHTTPProxy() bool { return hasScheme(f.Proxy, "http", "https") }
+func (f *routeFlags) isHTTPProxy() bool { return hasScheme(string(f.Proxy), "http", "https") }
 
 // awaitCommands returns when the processes of closed lines have ended.
 func (f *routeFlags) awaitCommands() {
@@ -113,7 +123,7 @@ func (f *routeFlags) awaitCommands() {
 // never shows a variable's value, which may hold a password.
 func (f *routeFlags) noteUnusedProxy(con *console, subject string) {
 	names := slices.DeleteFunc([]string{"ALL_PROXY", "all_proxy", "HTTPS_PROXY", "https_proxy"}, func(name string) bool {
-		return os.Getenv(name) == "" || os.Getenv(name) == f.Proxy
+		return os.Getenv(name) == "" || os.Getenv(name) == string(f.Proxy)
 	})
 	if len(names) > 0 {
 		con.notef(`%s is set, and %s does not use it; to measure that proxy, give --proxy "$%s"`, names[0], subject, names[0])
