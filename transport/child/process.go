@@ -152,5 +152,5 @@ func (p *process) Close() error {
 type silence struct{ *process } //nolint:errname // it is only ever a cause
 
 func (s silence) Error() string {
-	return s.failure(errors.New("it is running, and has passed nothing on")).Error()
+	return s.failure(errors.New("it gave no output in time")).Error()
 }

@@ -35,8 +35,8 @@ func (g *group) shareTerminal(token chan struct{}, heard, exited <-chan struct{}
 	ours, _ := unix.Getpgid(0)
 	for lent := false; ; {
 		// In the background ourselves, we have no terminal to lend.
-		if !lent && foreground(tty) == ours {
-			lent = setForeground(tty, g.id())
+		if !lent && ours > 0 && foreground(tty) == ours {
+			lent = unix.IoctlSetPointerInt(int(tty.Fd()), unix.TIOCSPGRP, g.id()) == nil
 		}
 		// ssh catches the signal and then stops itself, perhaps after it was woken.
 		if lent {
@@ -49,7 +49,7 @@ func (g *group) shareTerminal(token chan struct{}, heard, exited <-chan struct{}
 		case <-exited:
 		}
 		if foreground(tty) == g.id() {
-			setForeground(tty, ours)
+			reclaim(tty, ours)
 		}
 		return
 	}
@@ -57,18 +57,13 @@ func (g *group) shareTerminal(token chan struct{}, heard, exited <-chan struct{}
 
 func foreground(tty *os.File) int {
 	id, _ := unix.IoctlGetInt(int(tty.Fd()), unix.TIOCGPGRP)
-	return int(int32(id) | int32(int64(id)>>32)) // the kernel fills the first 32 bits
+	return int(int32(id) | int32(int64(id)>>32)) // the kernel fills the first four bytes, in either byte order
 }
 
-// setForeground has a new process do it. From the background, the call would stop us
-// unless SIGTTOU were ignored, which is not a library's to decide.
-func setForeground(tty *os.File, group int) bool {
+// reclaim has a new process bring our group to the foreground. From the background, the
+// call would stop us unless SIGTTOU were ignored, which is not a library's to decide.
+func reclaim(tty *os.File, ours int) {
 	cmd := exec.Command(shell, "-c", ":")
-	cmd.SysProcAttr = &syscall.SysProcAttr{Foreground: true, Pgid: group, Ctty: int(tty.Fd())}
-	if err := cmd.Start(); err != nil {
-		return false
-	}
-	_ = cmd.Process.Kill() // it has done its job, and the group's next request could stop it
-	_ = cmd.Wait()
-	return true
+	cmd.SysProcAttr = &syscall.SysProcAttr{Foreground: true, Pgid: ours, Ctty: int(tty.Fd())}
+	_ = cmd.Run() // failing that, the user's shell does it when we end
 }

@@ -39,10 +39,12 @@ func (p *Proxy) errorf(kind error, format string, args ...any) error {
 	return &Error{p.String(), kind, fmt.Errorf(format, args...)}
 }
 
+var errHungUp = errors.New("it closed the connection without an answer")
+
 // broken is the error of a handshake whose read or write failed.
 func (p *Proxy) broken(err error) error {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return p.errorf(ErrRefused, "it closed the connection without an answer")
+		return p.errorf(ErrRefused, "%w", errHungUp)
 	}
 	return p.errorf(ErrRefused, "it broke off the handshake: %w", err)
 }

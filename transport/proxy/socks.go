@@ -61,6 +61,11 @@ func (p *Proxy) request(ctx context.Context, c io.ReadWriter, command byte, addr
 	}
 	version, code, err := p.ask(c, append([]byte{socksVersion, command, 0}, address...))
 	switch failure, known := socksFailures[code]; {
+	// OpenSSH's -D has no failure replies.
+	case errors.Is(err, errHungUp) && command == commandAssociate:
+		return "", p.errorf(ErrNoUDP, "asked for UDP ASSOCIATE, %w", errHungUp)
+	case errors.Is(err, errHungUp):
+		return "", p.errorf(ErrTarget, "asked to connect, %w", errHungUp)
 	case err != nil:
 		return "", err
 	case version != socksVersion:
