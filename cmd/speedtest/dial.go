@@ -71,7 +71,7 @@ func (f *dialFlags) dialer(ctx context.Context, address string, udp bool) (trans
 	var d transport.Dialer
 	switch {
 	case isWeb(address):
-		return webDialer(address, config, route)
+		return dialerOfURL(address, config, route)
 	case f.QUIC:
 		return quic.SocketDialer(socket, address, f.quicMode(udp), config), nil
 	case udp:
@@ -98,13 +98,15 @@ func (f *dialFlags) checkRoute(address string, udp bool) error {
 		return usagef("--quic is not supported through a SOCKS5 proxy; -u and --tls are")
 	case udp && f.isHTTPProxy() && !f.TLS && !isWeb(address):
 		return usagef("-u: an HTTP proxy does not carry UDP, as CONNECT opens streams only; a SOCKS5 proxy may")
+	case f.TLS && address == "" && f.SNI == "" && f.Pin == "" && !f.Insecure:
+		return usagef("--tls has no address to verify the certificate against: give --pin or --sni")
 	case f.TLS && hasScheme(address, "ws"):
 		return usagef("--tls: WebSocket over TLS is wss://, not ws://")
 	}
 	return nil
 }
 
-func webDialer(url string, config *tls.Config, route route) (transport.Dialer, error) {
+func dialerOfURL(url string, config *tls.Config, route route) (transport.Dialer, error) {
 	var routeErr error
 	d, err := web.Dialer(url, web.DialOptions{TLS: config, Under: func(hostPort string) (under transport.Dialer) {
 		if under, routeErr = route.streams(hostPort); routeErr != nil {

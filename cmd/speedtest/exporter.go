@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,7 +31,8 @@ Examples:
 	speedtest exporter --allow 10.0.0.0/24
 	speedtest exporter --allow edge1 --allow edge2:9100 \
 	    --module 'default=--bidir -t 5 --latency' \
-	    --module 'voice=-u -b 1M -l 200 --dscp EF -t 5'`
+	    --module 'voice=-u -b 1M -l 200 --dscp EF -t 5' \
+	    --module 'jump=--exec "ssh -W %h:%p jump" -t 5'`
 }
 
 const (
@@ -114,7 +116,7 @@ func parseModule(ctx context.Context, line string) (module exporter.Module, _ *r
 
 	// Find mistakes now, not at the first scrape. Nothing is dialled.
 	dialer, err := module.Dialer(ctx, "localhost:"+hostport.DefaultPort)
-	if err != nil {
+	if err = cmp.Or(err, flags.checkWorkload(module.Config.Workload)); err != nil {
 		return module, nil, err
 	}
 	if _, err := speedtest.NewClient(module.Config, dialer); err != nil {

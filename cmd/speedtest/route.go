@@ -4,9 +4,11 @@ import (
 	"crypto/tls"
 	"errors"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/transport"
 	"github.com/speedtest/speedtest/transport/child"
 	"github.com/speedtest/speedtest/transport/proxy"
@@ -104,6 +106,18 @@ func (f *routeFlags) execRoute() (route, error) {
 func (f *routeFlags) needAddress(given bool) error {
 	if !given && f.Exec == "" {
 		return errors.New(`expected "<address>"`)
+	}
+	return nil
+}
+
+var servesStdio = regexp.MustCompile(`\bserve\b.*--stdio\b`)
+
+// checkWorkload refuses exchanges with a server for each line, which would otherwise fail
+// as they do behind a load balancer.
+func (f *routeFlags) checkWorkload(workload speedtest.Workload) error {
+	if workload != speedtest.Bulk && servesStdio.MatchString(string(f.Exec)) {
+		return usagef("--rr and --crr need one server for all their lines, and serve --stdio takes one line: " +
+			"start a server, and reach it with --exec 'ssh -W %%h:%%p HOST'")
 	}
 	return nil
 }

@@ -77,12 +77,12 @@ func check(t *testing.T, err error) {
 	}
 }
 
-// serve runs a program on the gateway, and waits until it listens.
+// serve runs a program where enter leads, and waits until it listens.
 func (g *gateway) serve(port int, enter func() error, args ...string) {
 	p, err := program.Start(g.t.Context(), program.Spec{Args: args, Log: filepath.Join(g.dir, "gateway"), Enter: enter})
 	check(g.t, err)
 	g.t.Cleanup(p.Stop)
-	check(g.t, p.Await(func() bool { return g.bed.Server.Listening(port) }))
+	check(g.t, p.Await(func() bool { return g.bed.Server.Listening(port) || g.bed.Client.Listening(port) }))
 }
 
 var (
@@ -249,6 +249,10 @@ func TestRouteThroughOpenSSH(t *testing.T) {
 	g.carries([]string{"run -n 100K -P 2 --bidir --verify --latency"}, "exec ssh", "--exec", stdio)
 	g.exports(hiddenServer, "--exec '"+jump+"'")
 	execute(t, "run", hiddenClosed, "--exec", jump).expect(exitFailed, "ssh failed: exit status 255; it said: .*Connection refused")
+
+	g.serve(1081, g.bed.Client.Enter, words(ssh+" -N -D 127.0.0.1:1081 jump")...)
+	g.fails("run --proxy socks5://127.0.0.1:1081 "+hiddenClosed, "cannot reach the target")
+	g.fails("run --proxy socks5://127.0.0.1:1081 -u "+hiddenServer, "does not carry UDP")
 }
 
 func TestRouteThroughOpenSSHAsksOnTheTerminal(t *testing.T) {
@@ -304,8 +308,14 @@ func TestExecLeavesNoProcess(t *testing.T) {
 			p.signal(signal)
 		}
 	}
-	for signal, code := range map[syscall.Signal]int{0: exitOK, syscall.SIGINT: exitFailed, syscall.SIGKILL: -1} {
+	// A client that is not killed has waited for its children. Theirs may still be dying.
+	for signal, code := range map[syscall.Signal]int{0: exitOK, syscall.SIGINT: exitFailed} {
 		running[signal].wait().expect(code)
+		for _, dir := range marked(fmt.Sprint(mark, int(signal))) {
+			if name, _ := os.ReadFile(dir + "/comm"); string(name) == "sh\n" {
+				t.Errorf("after signal %d, a shell outlived the client", signal)
+			}
+		}
 	}
 	eventually(t, func() (string, bool) { return fmt.Sprint(marked(mark)), marked(mark) == nil })
 }

@@ -1,6 +1,11 @@
 package main
 
 import (
+	"encoding/pem"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
 	"runtime"
 	"slices"
 	"strings"
@@ -37,6 +42,8 @@ func TestWhatARouteCannotCarryIsRefused(t *testing.T) {
 		"run 127.0.0.1 --proxy-password-file x":                                "needs --proxy",
 		"run 127.0.0.1 --proxy http://127.0.0.1 --proxy-ca x":                  "needs --proxy https",
 		"run 127.0.0.1 --exec go -4":                                           "cannot be applied with --exec",
+		"run --exec go --tls":                                                  "give --pin or --sni",
+		"run --exec go_serve_--stdio --rr":                                     "need one server",
 		"run --exec go_%h":                                                     "needs an address",
 		"run --exec go_|_go":                                                   "no shell",
 		"run --exec no-such-program":                                           "--exec: .*not found",
@@ -110,6 +117,17 @@ func TestExecNeedsNoAddress(t *testing.T) {
 	execute(t, "run", "-n1M", "--tls", "--insecure", "--exec", serve+" --tls").expect(exitOK, "Testing tls over exec speedtest")
 	execute(t, "ping", "-c2", "-i10ms", "--exec", serve).expect(exitOK, "exec speedtest")
 	execute(t, "run", "--exec", serve+" --no-such-flag").expect(exitFailed, "exit status 2; it said: .*unknown flag --no-such-flag")
+}
+
+func TestAnHTTPSProxyIsVerified(t *testing.T) {
+	t.Parallel()
+	front := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) }))
+	front.Config.ErrorLog = log.New(io.Discard, "", 0)
+	front.StartTLS()
+	defer front.Close()
+	roots := tempFile(t, "roots", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: front.Certificate().Raw})))
+	execute(t, words("run 127.0.0.1 --tls --insecure --proxy", front.URL)...).expect(exitFailed, "certificate.*\n.*--proxy-ca")
+	execute(t, words("run 127.0.0.1 --proxy", front.URL, "--proxy-ca", roots)...).expect(exitFailed, "cannot reach the target: it answered 502")
 }
 
 func TestATimeoutNamesTheHop(t *testing.T) {

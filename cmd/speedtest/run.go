@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -73,7 +74,7 @@ func (f *clientFlags) test(ctx context.Context, con *console, streamsOnly bool, 
 		Direction: cfg.Direction, Duration: cfg.Duration, Bytes: cfg.Bytes, Warmup: cfg.Warmup,
 	}
 	if err == nil {
-		err = f.bounds().Validate(plan)
+		err = cmp.Or(f.bounds().Validate(plan), f.checkWorkload(cfg.Workload))
 	}
 	printer := f.printer(con.stdout, report.TextOptions{Plan: plan, TerminalWidth: con.terminalWidth()})
 	started := false
