@@ -149,7 +149,7 @@ func (p *process) Close() error {
 }
 
 // silence explains a timeout with what the process has said by then.
-type silence struct{ *process } //nolint:errname // it is only ever a cause
+type silence struct{ *process }
 
 func (s silence) Error() string {
 	return s.failure(errors.New("it gave no output in time")).Error()
