@@ -112,11 +112,11 @@ func (f *routeFlags) needAddress(given bool) error {
 
 var servesStdio = regexp.MustCompile(`\bserve\b.*--stdio\b`)
 
-// checkWorkload refuses exchanges with a server for each line, which would otherwise fail
+// checkWorkload refuses new connections with a server for each line, which would otherwise fail
 // as they do behind a load balancer.
 func (f *routeFlags) checkWorkload(workload speedtest.Workload) error {
-	if workload != speedtest.Bulk && servesStdio.MatchString(string(f.Exec)) {
-		return usagef("--rr and --crr need one server for all their lines, and serve --stdio takes one line: " +
+	if workload == speedtest.Connections && servesStdio.MatchString(string(f.Exec)) {
+		return usagef("--crr needs one server for all its lines, and serve --stdio takes one line: " +
 			"start a server, and reach it with --exec 'ssh -W %%h:%%p HOST'")
 	}
 	return nil

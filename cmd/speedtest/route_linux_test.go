@@ -246,7 +246,7 @@ func TestRouteThroughOpenSSH(t *testing.T) {
 	ssh := g.startSSHD("")
 	jump, stdio := ssh+" -W %h:%p jump", ssh+" jump "+binary+" serve --stdio"
 	g.carries(streamRuns, "via exec ssh", "--exec", jump)
-	g.carries([]string{"run -n 100K -P 2 --bidir --verify --latency"}, "exec ssh", "--exec", stdio)
+	g.carries([]string{"run -n 100K -P 2 --bidir --verify --latency", "run --rr -P 2 -n 640"}, "exec ssh", "--exec", stdio)
 	g.exports(hiddenServer, "--exec '"+jump+"'")
 	execute(t, "run", hiddenClosed, "--exec", jump).expect(exitFailed, "ssh failed: exit status 255; it said: .*Connection refused")
 

@@ -43,7 +43,7 @@ func TestWhatARouteCannotCarryIsRefused(t *testing.T) {
 		"run 127.0.0.1 --proxy http://127.0.0.1 --proxy-ca x":                  "needs --proxy https",
 		"run 127.0.0.1 --exec go -4":                                           "cannot be applied with --exec",
 		"run --exec go --tls":                                                  "give --pin or --sni",
-		"run --exec go_serve_--stdio --rr":                                     "need one server",
+		"run --exec go_serve_--stdio --crr":                                    "needs one server",
 		"run --exec go_%h":                                                     "needs an address",
 		"run --exec go_|_go":                                                   "no shell",
 		"run --exec no-such-program":                                           "--exec: .*not found",
