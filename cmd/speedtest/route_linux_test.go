@@ -44,8 +44,8 @@ type gateway struct {
 	dir string
 }
 
-// newGateway starts the servers, and moves the test's goroutine to the client's namespace.
-func newGateway(t *testing.T, programs ...string) *gateway {
+// newTestbed is for a test that needs namespaces and some programs.
+func newTestbed(t *testing.T, programs ...string) *testbed.Testbed {
 	t.Parallel()
 	if os.Geteuid() != 0 {
 		t.Skip("network namespaces and sshd need root")
@@ -59,6 +59,12 @@ func newGateway(t *testing.T, programs ...string) *gateway {
 	}
 	check(t, err)
 	t.Cleanup(bed.Close)
+	return bed
+}
+
+// newGateway starts the servers, and moves the test's goroutine to the client's namespace.
+func newGateway(t *testing.T, programs ...string) *gateway {
+	bed := newTestbed(t, programs...)
 	runtime.LockOSThread() // for good, so the thread ends with the test
 	check(t, bed.Server.Enter())
 	plain := start(t, words("serve --listen "+hiddenServer+" --ws "+hiddenWeb+" --irtt "+hiddenIRTT)...)

@@ -2,23 +2,18 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"net/http"
-	"os"
 	"path/filepath"
 	"regexp"
 	"runtime"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/internal/lab/program"
 	"github.com/speedtest/speedtest/internal/lab/testbed"
-	"github.com/speedtest/speedtest/internal/testpeer"
 	"github.com/speedtest/speedtest/transport"
 	"github.com/speedtest/speedtest/transport/web"
 )
@@ -30,17 +25,8 @@ access_log off; client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t;
 %s}`
 
 // The server is on its namespace's loopback, so the client can reach only nginx.
-func TestThroughNginxAsTheManualSetsItUp(t *testing.T) {
-	nginx := testpeer.Need(t, "nginx")
-	bed, err := testbed.New(testbed.Config{Backend: testbed.Relay})
-	if os.Getenv("CI") == "" && (errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.EROFS)) {
-		t.Skip(err)
-	} else if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(bed.Close)
-	t.Parallel()
-
+func TestRouteThroughNginxAsTheManualSetsItUp(t *testing.T) {
+	bed, nginx := newTestbed(t, "nginx"), "nginx"
 	dir := t.TempDir()
 	pem := filepath.Join(dir, "both.pem")
 	cert, err := transport.SelfSignedFile(pem)
