@@ -193,7 +193,7 @@ func oneWayBugs(from string) []brokenRelay {
 		{"SmallWrites", "leaves Nagle on", only(from, func(to, from net.Conn) error {
 			_ = to.(*net.TCPConn).SetNoDelay(false)
 			return plainCopy(to, from)
-		}), []string{"TCP_NODELAY"}},
+		}), []string{"message from the " + from, "TCP_NODELAY"}},
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"path"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -176,10 +177,18 @@ func TestProxyRefusesTheWrongKindOfLine(t *testing.T) {
 }
 
 func TestProxyOptions(t *testing.T) {
+	t.Parallel()
 	wantText(t, fmt.Sprint(ProxyOptions{Skip: []string{"Halfclose"}}.validate(proxyRules)), `"Halfclose"`, "HalfClose, Close, ServerFirst")
 	wantText(t, fmt.Sprint(ProxyOptions{Idle: -1}.validate(proxyRules)), "must not be negative")
 
-	// This relay breaks Burst, and would break Idle by default.
-	relay := udpRelay{queue: 8, lifetime: 900 * time.Millisecond}
-	DatagramProxy(t, starter(relay.start).forTest, ProxyOptions{Skip: []string{"Boundaries", "Sizes", "Replies", "Burst"}, Idle: tick})
+	const idle = 1200 * time.Millisecond
+	var started []string
+	began := time.Now()
+	DatagramProxy(t, func(t *testing.T, target string) transport.Dialer {
+		started = append(started, path.Base(t.Name()))
+		return udpRelay{}.start(t, target)
+	}, ProxyOptions{Skip: []string{"Boundaries", "Replies", "Burst"}, Idle: idle})
+	if took := time.Since(began); took < idle || !slices.Equal(started, []string{"Sizes", "Idle"}) {
+		t.Errorf("the rules %v ran for %v, want Sizes and Idle for at least %v", started, took, idle)
+	}
 }

@@ -31,56 +31,61 @@ func carriesOneWay(r *streamRig) {
 		upload, trickle(target, client))
 }
 
-// addsNoDelay looks for Nagle's algorithm waiting on a delayed ACK. That slows every
-// exchange, and a busy machine only some, so a few quick ones clear the proxy.
+// addsNoDelay looks for Nagle's algorithm waiting on a delayed ACK. That slows most
+// messages in one direction, and a busy machine only some, so it judges medians. The
+// same exchanges run without the proxy, to show when the machine is to blame.
 func addsNoDelay(r *streamRig) {
 	const (
 		// Linux does not delay the first 16 ACKs of a connection.
-		warmUp, tries, enough = 10, 40, 5
+		warmUp, tries = 10, 31
 		// Linux delays an ACK by 40 ms, less a tick of its clock. Others take longer.
 		slow = 30 * time.Millisecond
 		did  = "the client and the target exchanged small messages, each in two writes"
 	)
 	client, target := r.connect()
 	near, far := r.connectDirectly()
-	var direct, proxied []time.Duration
-	for i, quick := 0, 0; i < warmUp+tries; i++ {
-		var base, took time.Duration
-		r.step(did, "the proxy holds small writes back until more arrives", func() (err error) {
-			if base, err = timeSplitExchange(near, far); err == nil {
-				took, err = timeSplitExchange(client, target)
-			}
-			return err
-		})
-		if i < warmUp {
+	proxied, direct := messageTimes{}, messageTimes{}
+	for range warmUp + tries {
+		r.step(did, "the proxy holds small writes back until more arrives",
+			func() error { return proxied.exchange(client, target) },
+			func() error { return direct.exchange(near, far) },
+		)
+	}
+	for _, from := range []string{client.name, target.name} {
+		took, base := median(proxied[from][warmUp:]), median(direct[from][warmUp:])
+		if took < slow {
 			continue
 		}
-		direct, proxied = append(direct, base), append(proxied, took)
-		if took-base < slow {
-			quick++
+		// The proxy doubles the hops, and at each a goroutine may wait for a CPU.
+		if took < 4*base {
+			r.unchecked(fmt.Sprintf("the machine is too busy: messages took %v, and %v without the proxy", took, base))
 		}
-		if quick == enough {
-			return
-		}
+		r.fail(did, fmt.Errorf("the median message from the %s took %v, and %v without the proxy", from, took, base),
+			"Nagle's algorithm holds a write until a delayed ACK comes: set TCP_NODELAY on every socket")
 	}
-	slices.Sort(direct)
-	slices.Sort(proxied)
-	if usual := direct[tries*3/4]; usual > slow/4 {
-		r.unchecked(fmt.Sprintf("the machine is too busy: exchanges without the proxy took %v", usual))
-	}
-	r.fail(did, fmt.Errorf("the median exchange took %v, and %v without the proxy", proxied[tries/2].Round(time.Millisecond), direct[tries/2].Round(time.Microsecond)),
-		"Nagle's algorithm holds a write until a delayed ACK comes: set TCP_NODELAY on every socket")
 }
 
-// timeSplitExchange sends each part when the last has arrived, so none are joined.
-func timeSplitExchange(client, target *side) (time.Duration, error) {
-	began := time.Now()
-	for _, way := range [][2]*side{{client, target}, {client, target}, {target, client}, {target, client}} {
-		if err := carry(way[0], way[1], 1); err != nil {
-			return 0, err
+// messageTimes holds how long messages took, by the name of their sender.
+type messageTimes map[string][]time.Duration
+
+// exchange sends a message each way. The second half of each is written once the
+// first has arrived, so that the proxy cannot join them.
+func (m messageTimes) exchange(from, to *side) error {
+	for range 2 {
+		began := time.Now()
+		for range 2 {
+			if err := carry(from, to, 1); err != nil {
+				return err
+			}
 		}
+		m[from.name] = append(m[from.name], time.Since(began))
+		from, to = to, from
 	}
-	return time.Since(began), nil
+	return nil
+}
+
+func median(times []time.Duration) time.Duration {
+	return slices.Sorted(slices.Values(times))[len(times)/2].Round(time.Microsecond)
 }
 
 // connectDirectly makes a loopback connection that does not cross the proxy.
