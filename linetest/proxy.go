@@ -41,7 +41,8 @@ type ProxyOptions struct {
 //
 // A rule fails when nothing has moved for 5 s, so lines need no deadlines. A rule
 // that cannot be checked is skipped with the reason: HalfClose needs lines with a
-// CloseWrite method, and Leaks a proxy that start runs in this process.
+// CloseWrite method, and Leaks a proxy that start runs in this process. Leaks may miss
+// a forgotten socket if parallel tests make garbage, since a collection closes it.
 func Proxy(t *testing.T, start func(t *testing.T, target string) transport.Dialer, options ProxyOptions) {
 	t.Helper()
 	runProxyRules(t, proxyRules, start, options)

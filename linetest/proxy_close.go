@@ -99,7 +99,7 @@ func serverSpeaksFirst(r *rig) {
 	defer ln.Close()
 	r.startProxy(ln.Addr().String())
 	r.step("a client connected, sent nothing, and waited for the target's banner, as in SMTP",
-		"the proxy waits for the client's first bytes before it dials, to sniff a protocol or to send them with its own header",
+		"the proxy waits for the client's first bytes before it dials: to sniff a protocol, to send them with its own header, or because a QUIC stream opens only with them",
 		func() error {
 			client, err := r.dialStream()
 			if err != nil {

@@ -2,10 +2,10 @@ package linetest
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"runtime/pprof"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -23,8 +23,6 @@ const (
 	// labelKey is the profiler label that marks the goroutines of a proxy.
 	labelKey = "linetest"
 )
-
-var rigCount atomic.Int64
 
 // A rig holds the proxy and the lines of one rule. Its methods that fail or skip the
 // test must be called from the rule's goroutine.
@@ -45,7 +43,7 @@ type rig struct {
 }
 
 func newRig(tb testing.TB, start func(string) transport.Dialer, idle time.Duration) *rig {
-	r := &rig{tb: tb, start: start, idle: idle, label: strconv.FormatInt(rigCount.Add(1), 10)}
+	r := &rig{tb: tb, start: start, idle: idle, label: rand.Text()}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	return r
 }
@@ -154,7 +152,7 @@ func (r *rig) watch(functions ...func() error) error {
 	before := r.arrived.Load()
 	go func() { done <- together(functions...) }()
 	var progress stillness
-	for ticks := time.Duration(0); ticks*tick-r.idle < stepLimit; ticks++ {
+	for waited := time.Duration(0); waited-r.idle < stepLimit; waited += tick {
 		select {
 		case err := <-done:
 			return err

@@ -40,7 +40,9 @@ func verdictOf(t *testing.T, name string, start starter) *verdict {
 	rule := rules[slices.IndexFunc(rules, func(r proxyRule) bool { return r.name == name })]
 	v := &verdict{TB: t}
 	var running sync.WaitGroup
-	running.Go(func() { rule.apply(v, func(target string) transport.Dialer { return start(t, target) }, ProxyOptions{}) })
+	running.Go(func() {
+		rule.apply(v, func(target string) transport.Dialer { return start(t, target) }, ProxyOptions{})
+	})
 	running.Wait()
 	return v
 }
@@ -54,8 +56,16 @@ func atOnce(t *testing.T) (run func(name string, f func(*testing.T)), wait func(
 
 func (s starter) forTest(t *testing.T, target string) transport.Dialer { return s(t, target) }
 
-func TestProxyPassesSoundRelays(t *testing.T) {
+func TestProxy(t *testing.T) {
 	t.Parallel()
+	run, wait := atOnce(t)
+	defer wait()
+	run("sound", passSoundRelays)
+	run("broken", failBrokenRelays)
+	run("options", obeyOptions)
+}
+
+func passSoundRelays(t *testing.T) {
 	run, wait := atOnce(t)
 	defer wait()
 	for name, start := range soundRelays {
@@ -84,8 +94,7 @@ func brokenRelays() []brokenRelay {
 	return relays
 }
 
-func TestProxyFailsBrokenRelays(t *testing.T) {
-	t.Parallel()
+func failBrokenRelays(t *testing.T) {
 	run, wait := atOnce(t)
 	defer wait()
 	for _, relay := range brokenRelays() {
@@ -176,8 +185,7 @@ func TestProxyRefusesTheWrongKindOfLine(t *testing.T) {
 	}).failure, "the line is a stream")
 }
 
-func TestProxyOptions(t *testing.T) {
-	t.Parallel()
+func obeyOptions(t *testing.T) {
 	wantText(t, fmt.Sprint(ProxyOptions{Skip: []string{"Halfclose"}}.validate(proxyRules)), `"Halfclose"`, "HalfClose, Close, ServerFirst")
 	wantText(t, fmt.Sprint(ProxyOptions{Idle: -1}.validate(proxyRules)), "must not be negative")
 
