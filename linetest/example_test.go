@@ -1,6 +1,7 @@
 package linetest_test
 
 import (
+	"io"
 	"net"
 	"testing"
 
@@ -19,6 +20,49 @@ var (
 func openTunnel() (client, server net.Conn, err error) {
 	client, server = net.Pipe()
 	return client, server, nil
+}
+
+func ExampleProxy() {
+	// relay stands for the code under test.
+	relay := func(client net.Conn, target string) {
+		defer client.Close()
+		server, err := net.Dial("tcp", target)
+		if err != nil {
+			return
+		}
+		defer server.Close()
+		failed := make(chan bool, 2)
+		pass := func(to, from net.Conn) {
+			_, err := io.Copy(to, from)
+			failed <- err != nil || to.(*net.TCPConn).CloseWrite() != nil
+		}
+		go pass(server, client)
+		go pass(client, server)
+		if !<-failed {
+			<-failed // without this, the rule HalfClose fails
+		}
+	}
+
+	linetest.Proxy(t, func(t *testing.T, target string) transport.Dialer {
+		ln, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { ln.Close() })
+		go func() {
+			for client, err := ln.Accept(); err == nil; client, err = ln.Accept() {
+				go relay(client, target)
+			}
+		}()
+		return transport.TCP(ln.Addr().String())
+	}, linetest.ProxyOptions{})
+}
+
+// An example has no test of its own to pass to Proxy, so this lends it one.
+func TestExampleProxy(test *testing.T) {
+	test.Parallel()
+	t = test
+	ExampleProxy()
 }
 
 func ExampleCheck() {
