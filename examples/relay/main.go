@@ -9,6 +9,7 @@ import (
 	"log"
 	"net"
 	"os"
+	"sync"
 )
 
 func main() {
@@ -40,9 +41,16 @@ func forward(client net.Conn, target string) {
 		return
 	}
 	defer server.Close()
-	go func() {
-		_, _ = io.Copy(server, client)
-		_ = server.(*net.TCPConn).CloseWrite()
-	}()
-	_, _ = io.Copy(client, server)
+	var upload sync.WaitGroup
+	upload.Go(func() { pass(server, client) })
+	pass(client, server)
+	upload.Wait()
+}
+
+// pass copies one direction. EOF ends only that one, and an error ends both.
+func pass(to, from net.Conn) {
+	if _, err := io.Copy(to, from); err != nil || to.(*net.TCPConn).CloseWrite() != nil {
+		to.Close()
+		from.Close()
+	}
 }

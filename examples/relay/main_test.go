@@ -21,6 +21,12 @@ func startRelay(tb testing.TB, target string) transport.Dialer {
 }
 
 func TestRelay(t *testing.T) {
+	linetest.Proxy(t, func(t *testing.T, target string) transport.Dialer {
+		return startRelay(t, target)
+	}, linetest.ProxyOptions{})
+}
+
+func TestRelayUnderLoad(t *testing.T) {
 	linetest.Check(t, startRelay(t, linetest.Listen(t)), linetest.Options{})
 }
 
