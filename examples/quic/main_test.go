@@ -7,6 +7,7 @@ import (
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/examples/internal/demo"
 	"github.com/speedtest/speedtest/linetest"
+	"github.com/speedtest/speedtest/transport"
 	"github.com/speedtest/speedtest/transport/quic"
 )
 
@@ -29,4 +30,22 @@ func TestQUIC(t *testing.T) {
 			t.Errorf("got %v, want an error that says %q", err, want)
 		}
 	}
+}
+
+func startTunnel(mode quic.Mode, network string) func(*testing.T, string) transport.Dialer {
+	return func(t *testing.T, target string) transport.Dialer {
+		ln, pinned := listen()
+		t.Cleanup(func() { ln.Close() })
+		go demo.ForwardAll(ln, network, target)
+		return quic.Dialer(ln.Addr().String(), mode, pinned)
+	}
+}
+
+func TestStreamRules(t *testing.T) {
+	// QUIC tells the peer of a new stream only with its first bytes.
+	linetest.Proxy(t, startTunnel(quic.Streams, "tcp"), linetest.ProxyOptions{Skip: []string{"ServerFirst"}})
+}
+
+func TestDatagramRules(t *testing.T) {
+	linetest.DatagramProxy(t, startTunnel(quic.Datagrams, "udp"), linetest.ProxyOptions{})
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"strings"
 	"testing"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/examples/internal/demo"
 	"github.com/speedtest/speedtest/linetest"
+	"github.com/speedtest/speedtest/transport"
 )
 
 func TestProxy(t *testing.T) {
@@ -22,4 +24,16 @@ func TestProxy(t *testing.T) {
 	if err == nil || !strings.Contains(err.Error(), "authentication failed") {
 		t.Errorf("a wrong password gave %v", err)
 	}
+}
+
+func TestRules(t *testing.T) {
+	linetest.Proxy(t, func(t *testing.T, target string) transport.Dialer {
+		auth, ln := proxy.Auth{User: "demo", Password: "example"}, demo.Listen()
+		t.Cleanup(func() { ln.Close() })
+		go serveProxy(ln, auth)
+		// Dial returns the TCP connection. DialContext wraps it, and hides the
+		// CloseWrite and SetLinger that two rules need.
+		socks := demo.Must(proxy.SOCKS5("tcp", ln.Addr().String(), &auth, proxy.Direct))
+		return transport.DialerFunc(func(context.Context) (transport.Line, error) { return socks.Dial("tcp", target) })
+	}, linetest.ProxyOptions{})
 }

@@ -15,7 +15,7 @@ import (
 const channelType = "speedtest"
 
 func main() {
-	client := connect(new(speedtest.Server))
+	client := connect(serveWith(new(speedtest.Server)))
 	defer client.Close()
 	demo.Measure(dialer(client))
 }
@@ -34,19 +34,23 @@ func dialer(client *ssh.Client) transport.DialerFunc {
 	}
 }
 
-func serveChannels(server *speedtest.Server, channels <-chan ssh.NewChannel) {
+func serveWith(server *speedtest.Server) func(ssh.Channel) {
+	return func(channel ssh.Channel) { _, _ = server.ServeLine(context.Background(), channel) }
+}
+
+func serveChannels(serve func(ssh.Channel), channels <-chan ssh.NewChannel) {
 	for offer := range channels {
 		if offer.ChannelType() != channelType {
 			_ = offer.Reject(ssh.UnknownChannelType, "only speed tests are served")
 		} else if channel, requests, err := offer.Accept(); err == nil {
 			go ssh.DiscardRequests(requests)
-			go func() { _, _ = server.ServeLine(context.Background(), channel) }()
+			go serve(channel)
 		}
 	}
 }
 
 // connect stands for an SSH connection that the program already has.
-func connect(server *speedtest.Server) *ssh.Client {
+func connect(serve func(ssh.Channel)) *ssh.Client {
 	_, key, err := ed25519.GenerateKey(nil)
 	hostKey := demo.Must(ssh.NewSignerFromKey(demo.Must(key, err)))
 	ln := demo.Listen()
@@ -56,7 +60,7 @@ func connect(server *speedtest.Server) *ssh.Client {
 		config.AddHostKey(hostKey)
 		if _, channels, requests, err := ssh.NewServerConn(demo.Must(ln.Accept()), config); err == nil {
 			go ssh.DiscardRequests(requests)
-			serveChannels(server, channels)
+			serveChannels(serve, channels)
 		}
 	}()
 	return demo.Must(ssh.Dial("tcp", ln.Addr().String(), &ssh.ClientConfig{HostKeyCallback: ssh.FixedHostKey(hostKey.PublicKey())}))

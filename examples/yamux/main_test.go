@@ -1,12 +1,19 @@
 package main
 
 import (
+	"context"
+	"net"
 	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/hashicorp/yamux"
+
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/examples/internal/demo"
+	"github.com/speedtest/speedtest/linetest"
+	"github.com/speedtest/speedtest/transport"
 )
 
 func TestWindowCapsEachStream(t *testing.T) {
@@ -36,4 +43,14 @@ func TestWindowCapsEachStream(t *testing.T) {
 			time.Sleep(time.Minute) // lets the far end finish
 		})
 	}
+}
+
+func TestRules(t *testing.T) {
+	linetest.Proxy(t, func(t *testing.T, target string) transport.Dialer {
+		near, far := net.Pipe()
+		client, server := demo.Must(yamux.Client(near, nil)), demo.Must(yamux.Server(far, nil))
+		t.Cleanup(func() { client.Close() })
+		go demo.ForwardAll(server, "tcp", target)
+		return transport.DialerFunc(func(context.Context) (transport.Line, error) { return client.Open() })
+	}, linetest.ProxyOptions{})
 }
