@@ -31,38 +31,47 @@ func carriesOneWay(r *streamRig) {
 		upload, trickle(target, client))
 }
 
-// addsNoDelay looks for Nagle's algorithm waiting on a delayed ACK. That slows most
-// messages in one direction, and a busy machine only some, so it judges medians. The
-// same exchanges run without the proxy, to show when the machine is to blame.
+// addsNoDelay looks for Nagle's algorithm waiting on a delayed ACK, which slows most
+// messages in one direction. A busy machine can do the same, so a slow round counts
+// only if the same exchanges without the proxy were quick meanwhile.
 func addsNoDelay(r *streamRig) {
 	const (
 		// Linux does not delay the first 16 ACKs of a connection.
-		warmUp, tries = 10, 31
+		warmUp, exchanges, rounds = 10, 31, 8
 		// Linux delays an ACK by 40 ms, less a tick of its clock. Others take longer.
-		slow = 30 * time.Millisecond
-		did  = "the client and the target exchanged small messages, each in two writes"
+		slow  = 30 * time.Millisecond
+		quick = slow / 10
+		did   = "the client and the target exchanged small messages, each in two writes"
 	)
 	client, target := r.connect()
 	near, far := r.connectDirectly()
-	proxied, direct := messageTimes{}, messageTimes{}
-	for range warmUp + tries {
-		r.step(did, "the proxy holds small writes back until more arrives",
-			func() error { return proxied.exchange(client, target) },
-			func() error { return direct.exchange(near, far) },
-		)
+	measure := func(n int) (proxied, direct messageTimes) {
+		proxied, direct = messageTimes{}, messageTimes{}
+		for range n {
+			r.step(did, "the proxy holds small writes back until more arrives",
+				func() error { return proxied.exchange(client, target) },
+				func() error { return direct.exchange(near, far) },
+			)
+		}
+		return proxied, direct
 	}
-	for _, from := range []string{client.name, target.name} {
-		took, base := median(proxied[from][warmUp:]), median(direct[from][warmUp:])
+	measure(warmUp)
+	for range rounds {
+		proxied, direct := measure(exchanges)
+		from := client.name
+		if proxied.percentile(target.name, 50) > proxied.percentile(from, 50) {
+			from = target.name
+		}
+		took := proxied.percentile(from, 50)
 		if took < slow {
-			continue
+			return
 		}
-		// The proxy doubles the hops, and at each a goroutine may wait for a CPU.
-		if took < 4*base {
-			r.unchecked(fmt.Sprintf("the machine is too busy: messages took %v, and %v without the proxy", took, base))
+		if max(direct.percentile(near.name, 75), direct.percentile(far.name, 75)) < quick {
+			r.fail(did, fmt.Errorf("the median message from the %s took %v, and %v without the proxy", from, took, direct.percentile(from, 50)),
+				"Nagle's algorithm holds a write until a delayed ACK comes: set TCP_NODELAY on every socket")
 		}
-		r.fail(did, fmt.Errorf("the median message from the %s took %v, and %v without the proxy", from, took, base),
-			"Nagle's algorithm holds a write until a delayed ACK comes: set TCP_NODELAY on every socket")
 	}
+	r.unchecked("the machine is too busy: messages were slow without the proxy too")
 }
 
 // messageTimes holds how long messages took, by the name of their sender.
@@ -84,8 +93,8 @@ func (m messageTimes) exchange(from, to *side) error {
 	return nil
 }
 
-func median(times []time.Duration) time.Duration {
-	return slices.Sorted(slices.Values(times))[len(times)/2].Round(time.Microsecond)
+func (m messageTimes) percentile(from string, p int) time.Duration {
+	return slices.Sorted(slices.Values(m[from]))[len(m[from])*p/100].Round(time.Microsecond)
 }
 
 // connectDirectly makes a loopback connection that does not cross the proxy.
