@@ -12,11 +12,11 @@ const (
 )
 
 func keepsBoundaries(r *datagramRig) {
-	client := r.connect()
+	const cause = "datagrams cross a stream or a buffer with nothing to mark where each ends"
+	client := r.connect(cause)
 	for range 10 {
 		r.step("small datagrams of different sizes were sent back to back, each way",
-			"datagrams cross a stream or a buffer with nothing to mark where each ends",
-			func() error {
+			cause, func() error {
 				var requests []*datagram
 				for i := range 8 {
 					requests = append(requests, r.request(client, smallDatagram+7*i))
@@ -27,13 +27,13 @@ func keepsBoundaries(r *datagramRig) {
 }
 
 func carriesEverySize(r *datagramRig) {
-	client := r.connect()
+	const cause = "a buffer is too small for a datagram and the proxy's own header; transport.Datagrams declares a lower limit"
+	client := r.connect(cause)
 	limit := min(maxDatagram(client.raw), largestDatagram)
 	// The sizes are just over the powers of 2, which buffers tend to be.
 	for size := 1; ; size = min(max(2*size-1, 2), limit) {
 		r.step(fmt.Sprintf("a datagram of %d bytes was sent each way, on a line whose limit is %d", size, limit),
-			"a buffer is too small for a datagram and the proxy's own header; transport.Datagrams declares a lower limit",
-			func() error { return r.roundTrip(r.request(client, size)) })
+			cause, func() error { return r.roundTrip(r.request(client, size)) })
 		if size >= limit {
 			return
 		}
@@ -41,13 +41,13 @@ func carriesEverySize(r *datagramRig) {
 }
 
 func routesReplies(r *datagramRig) {
+	const cause = "the proxy remembers only the last client or the first, or tells clients apart by address without the port"
 	var clients [8]*side
 	for i := range clients {
-		clients[i] = r.connect()
+		clients[i] = r.connect(cause)
 	}
 	r.step(fmt.Sprintf("%d clients each sent a datagram, and the target answered when it had them all", len(clients)),
-		"the proxy remembers only the last client, or tells clients apart by address without the port",
-		func() error {
+		cause, func() error {
 			var requests []*datagram
 			for _, client := range clients {
 				requests = append(requests, r.request(client, smallDatagram))
@@ -57,12 +57,12 @@ func routesReplies(r *datagramRig) {
 }
 
 func carriesBurst(r *datagramRig) {
+	const cause = "a queue or a socket's receive buffer is too short, and drops what does not fit"
 	const tries, wait = 5, time.Second
-	client := r.connect()
+	client := r.connect(cause)
 	burst := func(from string, next func() *datagram) {
 		r.step(fmt.Sprintf("the %s sent %d small datagrams back to back, %d times", from, burstLength, tries),
-			"a queue or a socket's receive buffer is too short, and drops what does not fit",
-			func() error {
+			cause, func() error {
 				best := 0
 				for range tries {
 					datagrams := make([]*datagram, burstLength)
@@ -84,12 +84,12 @@ func carriesBurst(r *datagramRig) {
 }
 
 func keepsIdleSession(r *datagramRig) {
-	client := r.connect()
+	const cause = "the proxy forgets a session too soon, or after its first reply"
+	client := r.connect(cause)
 	before := r.sent[0]
 	r.pause(r.idle)
 	r.step(fmt.Sprintf("a session was silent for %v, and then the target and the client each sent a datagram", r.idle),
-		"the proxy forgets a session too soon, or after its first reply",
-		func() error {
+		cause, func() error {
 			if err := r.deliver(r.replyTo(before)); err != nil {
 				return err
 			}

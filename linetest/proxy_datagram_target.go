@@ -76,10 +76,11 @@ func (r *datagramRig) receive(read func([]byte) arrival) {
 	}
 }
 
-// connect opens a line, and sends a datagram each way.
-func (r *datagramRig) connect() (client *side) {
+// connect opens a line, and sends a datagram each way. Copies of that are sent while it
+// is late, and may already show the rule's bug, whose cause is given.
+func (r *datagramRig) connect(cause string) (client *side) {
 	r.step("a new client sent a datagram, for the target to answer",
-		"the proxy is not listening yet, forwards elsewhere, or sends replies to an earlier client",
+		"the proxy is not listening yet or forwards elsewhere; or "+cause,
 		func() (err error) {
 			if client, err = r.dial(); err != nil {
 				return err

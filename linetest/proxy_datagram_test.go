@@ -6,6 +6,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -20,7 +21,8 @@ type udpRelay struct {
 	queue      int
 	joins      bool
 	lastClient bool
-	lifetime   time.Duration
+	// lifetime is how long a session lasts after its first reply.
+	lifetime time.Duration
 }
 
 func (u udpRelay) start(tb testing.TB, target string) transport.Dialer {
@@ -37,13 +39,14 @@ func (u udpRelay) start(tb testing.TB, target string) transport.Dialer {
 			return queue
 		}
 		context.AfterFunc(tb.Context(), func() { back.Close() })
-		if u.lifetime > 0 {
-			_ = back.SetReadDeadline(time.Now().Add(u.lifetime))
-		}
 		go u.drain(back, queue)
 		go func() {
+			var expire sync.Once
 			buf := make([]byte, cmp.Or(u.downBuffer, 64<<10))
 			for n, err := back.Read(buf); n > 0 || err == nil; n, err = back.Read(buf) {
+				if u.lifetime > 0 {
+					expire.Do(func() { _ = back.SetReadDeadline(time.Now().Add(u.lifetime)) })
+				}
 				if u.lastClient {
 					client = *last.Load()
 				}
@@ -98,5 +101,5 @@ var datagramBugs = []brokenRelay{
 	{"Sizes", "cuts replies", declaring(9000, udpRelay{downBuffer: 8999}.start), []string{"a client got a datagram of 8999 bytes that was cut from one of 9000"}},
 	{"Replies", "answers the last client", udpRelay{lastClient: true}.start, []string{"the reply to another client", "only the last client"}},
 	{"Burst", "has a short queue", udpRelay{queue: 8}.start, []string{"of a burst arrived", "too short"}},
-	{"Idle", "forgets a session", udpRelay{lifetime: 700 * time.Millisecond}.start, []string{"did not reach the client", "forgets a session"}},
+	{"Idle", "forgets a session", udpRelay{lifetime: 500 * time.Millisecond}.start, []string{"did not reach the client", "forgets a session"}},
 }

@@ -107,6 +107,17 @@ var soundRelays = map[string]starter{
 	"TLS hop":      tlsHop,
 }
 
+// idleTimer is longer than a busy machine stalls.
+const idleTimer = 3 * time.Second
+
+// sharedIdleTimer ends a connection that is silent both ways, as a sound proxy may.
+func sharedIdleTimer(to, from net.Conn) error {
+	return copyWith(func(b []byte) (int, error) {
+		_, _ = to.SetReadDeadline(time.Now().Add(idleTimer)), from.SetReadDeadline(time.Now().Add(idleTimer))
+		return to.Write(b)
+	}, from, newBuffer())
+}
+
 // A brokenRelay has one bug, which a rule must name.
 type brokenRelay struct {
 	rule, bug string
@@ -159,7 +170,9 @@ func oneWayBugs(from string) []brokenRelay {
 		}), []string{"the " + from + " reset", "passes on EOF but not an error"}},
 		{"Bytes", "drops the rest of a short write", only(from, func(to, from net.Conn) error {
 			return copyWith(func(b []byte) (int, error) {
-				_ = to.SetWriteDeadline(time.Now().Add(100 * time.Millisecond))
+				if len(b) > len(greeting(0)) {
+					_ = to.SetWriteDeadline(time.Now().Add(100 * time.Millisecond))
+				}
 				_, _ = to.Write(b)
 				return len(b), nil
 			}, from, newBuffer())
@@ -186,7 +199,7 @@ func oneWayBugs(from string) []brokenRelay {
 		}, []string{"head-of-line blocking"}},
 		{"OneWay", "has an idle timer for each direction", only(from, func(to, from net.Conn) error {
 			return copyWith(func(b []byte) (int, error) {
-				_ = from.SetReadDeadline(time.Now().Add(700 * time.Millisecond))
+				_ = from.SetReadDeadline(time.Now().Add(idleTimer))
 				return to.Write(b)
 			}, from, newBuffer())
 		}), []string{"the " + from + " had been silent", "idle timer of its own"}},

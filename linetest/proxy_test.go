@@ -38,10 +38,14 @@ func (v *verdict) Skipf(format string, args ...any) {
 func verdictOf(t *testing.T, name string, start starter) *verdict {
 	rules := slices.Concat(proxyRules, datagramProxyRules)
 	rule := rules[slices.IndexFunc(rules, func(r proxyRule) bool { return r.name == name })]
+	var options ProxyOptions
+	if name == "OneWay" {
+		options.Idle = idleTimer + time.Second
+	}
 	v := &verdict{TB: t}
 	var running sync.WaitGroup
 	running.Go(func() {
-		rule.apply(v, func(target string) transport.Dialer { return start(t, target) }, ProxyOptions{})
+		rule.apply(v, func(target string) transport.Dialer { return start(t, target) }, options)
 	})
 	running.Wait()
 	return v
@@ -71,6 +75,11 @@ func passSoundRelays(t *testing.T) {
 	for name, start := range soundRelays {
 		run(name, func(t *testing.T) { Proxy(t, start.forTest, ProxyOptions{}) })
 	}
+	run("shared idle timer", func(t *testing.T) {
+		if v := verdictOf(t, "OneWay", copying(sharedIdleTimer)); v.failure != "" {
+			t.Error(v.failure)
+		}
+	})
 	run("UDP", func(t *testing.T) { DatagramProxy(t, starter(udpRelay{}.start).forTest, ProxyOptions{}) })
 }
 

@@ -4,14 +4,25 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"sync"
 	"time"
 )
 
 func carriesOneWay(r *streamRig) {
-	trickle := func(from, to *side) func() error {
+	// Each opens its own connection, so that none is idle while it waits for the other.
+	var opening sync.Mutex
+	trickle := func(sender string) func() error {
 		return func() error {
+			opening.Lock()
+			from, to, err := r.open()
+			opening.Unlock()
+			if err != nil {
+				return fmt.Errorf("while connecting: %w", err)
+			}
+			if sender != from.name {
+				from, to = to, from
+			}
 			began := time.Now()
-			var err error
 			for err == nil && time.Since(began) < r.idle && r.pause(tick) {
 				err = carry(from, to, 100)
 			}
@@ -24,11 +35,10 @@ func carriesOneWay(r *streamRig) {
 			return nil
 		}
 	}
-	upload := trickle(r.connect())
-	client, target := r.connect()
+	r.connect() // a proxy that carries nothing is not blamed on a timer
 	r.step(fmt.Sprintf("one side of a connection kept sending for %v, and only then did the other answer", r.idle),
 		"each direction has an idle timer of its own: traffic either way must put off both",
-		upload, trickle(target, client))
+		trickle("client"), trickle("target"))
 }
 
 // addsNoDelay looks for Nagle's algorithm waiting on a delayed ACK, which slows most
