@@ -16,6 +16,13 @@ import (
 	"github.com/speedtest/speedtest/transport"
 )
 
+// yamux pools its timers, and one from a synctest bubble may not be used outside it.
+// Two collections empty a sync.Pool.
+func emptyTimerPool() {
+	runtime.GC()
+	runtime.GC()
+}
+
 func TestWindowCapsEachStream(t *testing.T) {
 	const mbit = speedtest.MbitPerSecond
 	for _, c := range []struct {
@@ -27,10 +34,7 @@ func TestWindowCapsEachStream(t *testing.T) {
 		{256 << 10, 3, 30 * mbit, 63 * mbit},
 		{4 << 20, 1, 95 * mbit, 100 * mbit},
 	} {
-		// yamux pools its timers, and one bubble may not use another's. Two
-		// collections empty a sync.Pool.
-		runtime.GC()
-		runtime.GC()
+		emptyTimerPool()
 		synctest.Test(t, func(t *testing.T) {
 			res, err := measure(c.window, c.streams)
 			if err != nil {
@@ -46,6 +50,7 @@ func TestWindowCapsEachStream(t *testing.T) {
 }
 
 func TestRules(t *testing.T) {
+	emptyTimerPool()
 	linetest.Proxy(t, func(t *testing.T, target string) transport.Dialer {
 		near, far := net.Pipe()
 		client, server := demo.Must(yamux.Client(near, nil)), demo.Must(yamux.Server(far, nil))
