@@ -145,9 +145,11 @@ func (s *Server) Serve(ln net.Listener) error {
 	defer context.AfterFunc(s.open, closeListener)()
 	ln = line.Unpaced(ln)
 	retry := s.retrier()
-	for {
+	for peeked := new([]byte); ; {
 		conn, err := ln.Accept()
 		switch {
+		case err == nil && s.desk.IsQuick(conn, peeked):
+			_, _ = s.ServeLine(context.Background(), conn) // its test is told of any failure
 		case err == nil:
 			go s.ServeLine(context.Background(), conn) //nolint:errcheck // the callback and the log get it
 		case s.open.Err() != nil:

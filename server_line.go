@@ -94,7 +94,6 @@ func (l *serverLine) moved(to net.Addr) {
 // serve takes the line from its handshake to its result.
 func (l *serverLine) serve() (*Result, error) {
 	defer l.leave()
-	s := l.server
 	opening, cancel := context.WithDeadlineCause(l.ctx, l.start.Add(handshakeTime), errHandshakeTime)
 	defer cancel()
 	agreement, visit, err := l.greet(opening)
@@ -105,7 +104,12 @@ func (l *serverLine) serve() (*Result, error) {
 		l.slot.Leave(nil)
 		return l.abort(err)
 	}
-	spec := &agreement.Spec
+	return l.serveRequest(opening, agreement)
+}
+
+// serveRequest is apart so that a visit, which needs little stack, does not have to grow one.
+func (l *serverLine) serveRequest(opening context.Context, agreement *control.Agreement) (*Result, error) {
+	s, spec := l.server, &agreement.Spec
 	request, record, reports := newRequest(*spec, l.conn.Addr, l.peer, s.table.Limits.MaxDuration), measure.Line{}, new(intervals)
 	refusal := l.admit(opening, agreement, request)
 	if refusal != nil {
@@ -161,17 +165,14 @@ func (l *serverLine) answer(visit *exchange.Visit) (*Result, error) {
 	defer l.slot.Leave(nil)
 	defer l.conn.HangUp()
 	res := &Result{Schema: Schema, Protocol: spt1.Name, Start: l.start.Round(0), Peer: l.peer, Success: true}
-	spec, client := visit.Spec, visit.Client()
-	if client == l.slot.Client() {
+	if l.conn.Unproven() && visit.Client() == l.slot.Client() {
 		l.conn.Trust()
-	} else {
-		_ = l.slot.Move(client) // which cannot fail while the line waits
 	}
-	cost := admit.CostOf(spec, l.kind(spec))
+	cost := admit.CostOf(visit.Spec, l.kind(visit.Spec))
 	cost.Reports = 0
-	_, err := l.slot.Admit(spec, cost, false)
+	err := l.slot.Join(visit.Slot, cost)
 	if err == nil {
-		err = l.configure(spec.Load(), visit.Tuning)
+		err = l.configure(visit.Spec, visit.Tuning)
 	}
 	switch {
 	case l.ctx.Err() != nil: // it has given way, which is no fault of its test
@@ -226,17 +227,13 @@ func (l *serverLine) admit(ctx context.Context, agreement *control.Agreement, re
 		l.conn.Trust() // or the table would have refused it
 	}
 	tuning := tuningOf(spec, measure.Server)
-	carried := spec
-	if spec.Workload == measure.RequestResponse {
-		carried = spec.Load()
-	}
-	if err := l.configure(carried, tuning); err != nil || !spec.Exchanges() {
+	if err := l.configure(spec, tuning); err != nil || !spec.Exchanges() {
 		return err
 	}
 	tuning.Brief = exchange.IsBrief(spec)
 	exchanges, err := s.desk.Open(exchange.Terms{
-		Spec: spec, Caps: s.table.Limits.Caps(), Tuning: tuning, Group: test.Group, Shared: &s.shared, Host: l.Endpoint,
-	}, l.slot)
+		Spec: spec, Caps: s.table.Limits.Caps(), Tuning: tuning, Group: test.Group, Shared: &s.shared, Host: l.Endpoint, Slot: l.slot,
+	})
 	l.exchanges.Store(exchanges)
 	return err
 }
@@ -247,6 +244,7 @@ func (l *serverLine) configure(spec *measure.Spec, tuning line.Tuning) error {
 		return measure.Refused.Errorf("at the server: %w", err)
 	}
 	if !tuning.Brief && spec.SocketBuffer == 0 {
+		spec = spec.Load()
 		l.conn.WatchBuffers(line.BufferBudget{
 			Free: admit.MinSocketBuffer, Most: l.server.table.Limits.MostBuffer(spec),
 			Send: admit.UsefulBuffer(spec, measure.Download), Receive: admit.UsefulBuffer(spec, measure.Upload),

@@ -43,6 +43,7 @@ func (x *exchanges) open(ctx context.Context) error {
 				x.setUp.Do(func() {
 					x.client = exchange.NewClient(ctx, exchange.Config{
 						Spec: spec, Dial: x.dialAnother(l.conn, spec), ConnectTimeout: x.config.ConnectTimeout, InRealTime: l.conn.HasSocket(),
+						Direct: lineconn.DialerOf(x.dialer).Private && l.conn.IsBare(),
 					})
 				})
 				if x.config.Workload == Connections {

@@ -311,6 +311,42 @@ func TestSocketOptionsApplyToEveryLineOfExchanges(t *testing.T) {
 	}
 }
 
+func TestAcceptedConnectionsHaveKeepalives(t *testing.T) {
+	ln := must(transport.Socket{}.ListenTCP(t.Context(), "127.0.0.1:0"))
+	defer ln.Close()
+	defer must(net.Dial("tcp", ln.Addr().String())).Close()
+	conn := must(ln.Accept())
+	defer conn.Close()
+	if on, idle := socketOption(t, conn, unix.SOL_SOCKET, unix.SO_KEEPALIVE), socketOption(t, conn, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE); on != 1 || idle != 15 {
+		t.Errorf("they are %d, after %d s", on, idle)
+	}
+}
+
+// The goroutine that accepts may serve a request, and must never wait for one.
+func TestAnUnfinishedRequestHoldsUpNoOtherConnection(t *testing.T) {
+	d := transport.TCP(serveLoopback(t, new(speedtest.Server)))
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	latest, ended := make(chan []byte, 1), make(chan struct{})
+	go func() {
+		defer close(ended)
+		dials := 0
+		_, _ = attempt(ctx, t, speedtest.Config{Workload: speedtest.Connections, Duration: time.Hour - time.Minute, ConnectTimeout: time.Hour}, transport.DialerFunc(func(ctx context.Context) (transport.Line, error) {
+			if dials++; dials > 2 { // a later line would end the unfinished one
+				<-ctx.Done()
+				return nil, ctx.Err()
+			}
+			return recorder{must(d.Dial(ctx)).(net.Conn), latest}, nil
+		}))
+	}()
+	request := <-latest
+	for range 50 {
+		visit(t, d, request[:len(request)-1])
+	}
+	succeed(t, speedtest.Config{Bytes: 1}, d)
+	cancel()
+	<-ended
+}
+
 // A markedConn gives the TOS with which each request or reply is written.
 type markedConn struct {
 	net.Conn

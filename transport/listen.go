@@ -21,9 +21,17 @@ func (s Socket) ListenTCP(ctx context.Context, addr string) (net.Listener, error
 	if err != nil {
 		return nil, err
 	}
+	// Package net would make four system calls for each connection.
+	inherits := sock.KeepAlivesAreInherited && !s.Multipath
+	if inherits {
+		config.KeepAlive = -1
+	}
 	ln, err := config.Listen(ctx, network, addr)
 	if err != nil {
 		return nil, err
+	}
+	if inherits {
+		_ = sock.SetKeepAlive(ln.(*net.TCPListener)) // as package net, which ignores a refusal
 	}
 	if s.Multipath {
 		if err := sock.CheckMultipath(ln.(*net.TCPListener)); err != nil {

@@ -296,6 +296,25 @@ func (s *Slot) Admit(spec *measure.Spec, cost Cost, unproven bool) (*Test, error
 	return s.test, nil
 }
 
+// Join makes the line run as one more of the test that another line controls, and against that
+// line's client, or returns why not.
+func (s *Slot) Join(control *Slot, cost Cost) error {
+	t := s.table
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if s.state != waiting {
+		return errEvicted
+	}
+	s.noteProof(false)
+	s.client, s.spec, s.cost = control.client, control.spec, cost
+	s.test = t.tests.join(s.spec, s.origin(), false)
+	err := s.room()
+	if err == nil {
+		s.become(running)
+	}
+	return err
+}
+
 // Claim makes an admitted line run, now that it has sent data, or returns why not.
 func (s *Slot) Claim() error {
 	s.table.mu.Lock()

@@ -37,6 +37,8 @@ type Config struct {
 	// ConnectTimeout bounds that and the exchange.
 	Dial           func(context.Context) (*line.Line, error)
 	ConnectTimeout time.Duration
+	// Direct is set if a dial cannot be waiting for another line to close.
+	Direct bool
 	// InRealTime is set if the test cannot be in virtual time, and so may use a kernel timer.
 	InRealTime bool
 }

@@ -43,6 +43,8 @@ type lane struct {
 	// release closes the line of the exchange before. open has a token for each line until it has closed.
 	release context.CancelFunc
 	open    chan struct{}
+	// closeLast, if it is not nil, closes that line while the server has the next request.
+	closeLast func()
 }
 
 // A pool has the lanes of a test.
@@ -81,6 +83,7 @@ func (c *Client) startConnections() {
 // runStream makes an unpaced stream's exchanges.
 func (p *pool) runStream(id int) {
 	own, wait := p.newLane(id), newPatience(p.Spec.RTT)
+	defer own.closeLastLine()
 	for made, now := int64(0), p.now(); p.ctx.Err() == nil && p.plan.allows(id, made, now); now = p.now() {
 		if now >= p.Spec.Warmup {
 			made++
@@ -182,7 +185,8 @@ func (l *lane) attempt(request *message) (err error) {
 	if l.Spec.Lossy {
 		lost = l.giveUpLater(cancel)
 	}
-	if err = w.write(request); err == nil {
+	err = w.write(request)
+	if l.closeLastLine(); err == nil {
 		err = w.read(reply)
 	}
 	if lost() && err != nil {
@@ -192,16 +196,40 @@ func (l *lane) attempt(request *message) (err error) {
 	}
 	// Whichever end closes a TCP connection first keeps its port for a minute, unless it resets it.
 	closesSecond := err == nil && conn.HasSocket() && conn.MaxDatagram == 0
-	l.closing.Go(func() {
-		if closesSecond {
-			w.awaitEnd() // or else the next exchange ends it
-		}
+	hangUp := func() {
 		stop()
 		conn.HangUp()
 		cancel()
 		<-l.open
-	})
-	return err
+	}
+	closeAside := func() {
+		l.closing.Go(func() {
+			if closesSecond {
+				w.awaitEnd() // or else the next exchange ends it
+			}
+			hangUp()
+		})
+	}
+	if !closesSecond || !l.Direct || l.plan.paced() || l.Spec.Lossy {
+		closeAside()
+		return err
+	}
+	// Waking another thread would cost a fifth of an exchange on loopback.
+	l.closeLast = func() {
+		if conn.PeerHasClosed() {
+			hangUp()
+		} else {
+			closeAside()
+		}
+	}
+	return nil
+}
+
+func (l *lane) closeLastLine() {
+	if l.closeLast != nil {
+		l.closeLast()
+		l.closeLast = nil
+	}
 }
 
 // giveUpLater calls giveUp once a reply is taken for lost. What it returns ends the wait, and

@@ -27,6 +27,8 @@ var (
 type Desk struct {
 	mu    sync.RWMutex
 	tests map[key]*Test
+	// oneAtATime counts those for which [Desk.IsQuick] may hold.
+	oneAtATime atomic.Int64
 }
 
 // A key names a Test. That of new connections takes any stream.
@@ -44,8 +46,9 @@ type Terms struct {
 	Tuning line.Tuning
 	Group  *flow.Group
 	Shared *flow.Shared
-	// Host is the line that has agreed on them.
+	// Host is the line that has agreed on them, and Slot its place.
 	Host Host
+	Slot *admit.Slot
 }
 
 // A Test answers the requests of one stream, or all those of a test of new connections.
@@ -72,11 +75,11 @@ type Test struct {
 	queue    chan queued
 }
 
-// Open begins to answer a test, given the slot of its host. The caller must close it.
-func (d *Desk) Open(terms Terms, slot *admit.Slot) (*Test, error) {
+// Open begins to answer a test. The caller must close it.
+func (d *Desk) Open(terms Terms) (*Test, error) {
 	spec := terms.Spec
 	if spec.Lossy {
-		if err := slot.Grow(admit.Cost{Memory: maxQueued * int64(unsafe.Sizeof(queued{}))}); err != nil {
+		if err := terms.Slot.Grow(admit.Cost{Memory: maxQueued * int64(unsafe.Sizeof(queued{}))}); err != nil {
 			return nil, err
 		}
 	}
@@ -89,7 +92,7 @@ func (d *Desk) Open(terms Terms, slot *admit.Slot) (*Test, error) {
 		load.Streams = 1
 	}
 	t.police = measure.NewPolice(&load, frame.HeaderSize, terms.Caps, terms.Group.Clock.Time(terms.Group.Clock.Now()))
-	t.MoveTo(slot.Client())
+	t.MoveTo(terms.Slot.Client())
 	t.ctx, t.end = context.WithCancelCause(context.Background())
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -99,7 +102,9 @@ func (d *Desk) Open(terms Terms, slot *admit.Slot) (*Test, error) {
 	if d.tests == nil {
 		d.tests = map[key]*Test{}
 	}
-	d.tests[t.key] = t
+	if d.tests[t.key] = t; t.isOneAtATime() {
+		d.oneAtATime.Add(1)
+	}
 	return t, nil
 }
 
@@ -124,7 +129,9 @@ func (t *Test) MoveTo(client admit.Client) { t.client.Store(&client) }
 func (t *Test) Close() {
 	t.desk.mu.Lock()
 	if t.desk.tests[t.key] == t {
-		delete(t.desk.tests, t.key)
+		if delete(t.desk.tests, t.key); t.isOneAtATime() {
+			t.desk.oneAtATime.Add(-1)
+		}
 	}
 	t.desk.mu.Unlock()
 	t.mu.Lock()

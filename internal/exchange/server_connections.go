@@ -3,7 +3,9 @@ package exchange
 import (
 	"context"
 	"fmt"
+	"net"
 
+	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
 )
@@ -14,6 +16,25 @@ const maxBrief = 4 << 10
 // IsBrief reports whether each new connection of a test carries only such messages.
 func IsBrief(spec *measure.Spec) bool {
 	return spec.Workload == measure.Connections && max(spec.PayloadSize, spec.ReplySize) <= maxBrief
+}
+
+// IsQuick reports whether a connection that has just been accepted is best served at once, by the
+// goroutine that accepts: it holds a whole request, so that nothing waits, and its client has
+// no other. buf is for the Desk's own use.
+func (d *Desk) IsQuick(conn net.Conn, buf *[]byte) bool {
+	if d.oneAtATime.Load() == 0 {
+		return false
+	}
+	if *buf == nil {
+		*buf = make([]byte, frame.HeaderSize+maxBrief)
+	}
+	arrived := line.Arrived(conn, *buf)
+	t, stream := d.find(arrived)
+	return t != nil && t.isOneAtATime() && stream == 0 && len(arrived) == frame.HeaderSize+t.Spec.PayloadSize
+}
+
+func (t *Test) isOneAtATime() bool {
+	return t.Tuning.Brief && maxLanes(t.Spec) == 1 && t.Spec.SocketBuffer == 0
 }
 
 // A Visit is a new line, which carries one exchange.

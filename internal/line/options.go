@@ -37,10 +37,14 @@ func (e *OptionError) Unwrap() error { return e.Err }
 // chooses its fast paths. The error is an [*OptionError]. If it sets Fast, the reader
 // must release that.
 func (l *Line) Configure(t Tuning) error {
-	if l.udp != nil && l.shared == nil && t.SocketBuffer == 0 && !t.Brief {
+	if t == (Tuning{NoFastPaths: true, Brief: true}) {
+		l.Batches = false
+		return nil
+	}
+	if l.udp != nil && l.shared == nil && t.SocketBuffer == 0 {
 		growBuffers(l.udp)
 	}
-	if l.deferred && t.Congestion == "" && !t.Brief {
+	if l.deferred && t.Congestion == "" {
 		sock.ResumeDefault(l.socket)
 	}
 	// Linux goes on pacing a socket that has once run BBR.

@@ -3,6 +3,9 @@ package line
 import (
 	"context"
 	"io"
+	"net"
+
+	"github.com/speedtest/speedtest/internal/sock"
 )
 
 // This file is for a caller that uses a line from its own goroutine.
@@ -77,4 +80,17 @@ func Await[T any](ctx context.Context, l *Line, f func() (T, error)) (result T, 
 		l.Close()
 		return result, context.Cause(ctx)
 	}
+}
+
+// PeerHasClosed reports whether a stream socket under the line is known to be at its end. It does not wait.
+func (l *Line) PeerHasClosed() bool { return sock.PeekNow(l.socket, make([]byte, 1)) == 0 }
+
+// Arrived copies to b what a connection that is a bare TCP socket has received, and returns that.
+// It takes nothing, and does not wait.
+func Arrived(conn net.Conn, b []byte) []byte {
+	bare, _ := unwrapDeferred(conn)
+	if tcp, ok := bare.(*net.TCPConn); ok {
+		return b[:max(sock.PeekNow(tcp, b), 0)]
+	}
+	return nil
 }

@@ -129,3 +129,18 @@ func checkMultipath(fd descriptor) error {
 	}
 	return err
 }
+
+// KeepAlivesAreInherited is set if a listener's connections take those of [SetKeepAlive].
+const KeepAlivesAreInherited = true
+
+// SetKeepAlive turns on TCP keepalives, with package net's defaults.
+func SetKeepAlive(c syscall.Conn) error {
+	return set(c, "keepalives", func(fd descriptor) error {
+		return errors.Join(
+			unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1),
+			unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, 15),
+			unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, 15),
+			unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPCNT, 9),
+		)
+	})
+}

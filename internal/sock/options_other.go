@@ -33,3 +33,9 @@ func checkMultipath(descriptor) error        { return errPlatform }
 
 // TCPPath returns nil: only Linux's TCP statistics are read.
 func TCPPath(syscall.Conn) *stats.Path { return nil }
+
+// KeepAlivesAreInherited is known only of Linux.
+const KeepAlivesAreInherited = false
+
+// SetKeepAlive needs Linux.
+func SetKeepAlive(syscall.Conn) error { return errPlatform }

@@ -2,6 +2,7 @@ package sock
 
 import (
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -50,4 +51,19 @@ func Queued(c syscall.Conn) (bytes int) {
 		return err
 	})
 	return bytes
+}
+
+// PeekNow copies to b what a stream socket has received, without taking it or waiting. It
+// returns 0 if the peer has closed, and -1 if there is nothing or it cannot tell.
+func PeekNow(c syscall.Conn, b []byte) int {
+	n := -1
+	_ = control(c, func(fd descriptor) error {
+		// The call cannot block, so the scheduler need not be told.
+		got, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), unix.MSG_PEEK|unix.MSG_DONTWAIT, 0, 0)
+		if errno == 0 {
+			n = int(got)
+		}
+		return nil
+	})
+	return n
 }

@@ -122,7 +122,7 @@ func (b *bench) neper(program, flags string) contender {
 	return contender{
 		name: label("neper "+program, flags), parse: parseThroughput,
 		commands: func(port string) (command, command) {
-			common := fmt.Sprintf("-4 --nolog --reuseaddr -H %s -C %s -l %d -I 0.1 -Q %d -R %[4]d %s", b.host, port, b.seconds(), exchangeSize, flags)
+			common := fmt.Sprintf("-4 --nolog -H %s -C %s -l %d -I 0.1 -Q %d -R %[4]d %s", b.host, port, b.seconds(), exchangeSize, flags)
 			return words(program, "%s", common), words(program, "-c %s", common)
 		},
 	}
