@@ -32,7 +32,8 @@ var zeros [LargeBuffer]byte
 type outlet struct {
 	write       func(b []byte, size int) error
 	noteWriting func(bytes int)
-	fast        splice.Conn // nil unless the line is a bare kernel stream
+	gather      func(pieces [][]byte) error // nil if it cannot
+	fast        splice.Conn                 // nil unless the line is a bare kernel stream
 	maxDatagram int
 	batches     bool
 	kernelUDP   bool
@@ -71,7 +72,7 @@ func newBatcher(line outlet, c Config) *batcher {
 		bodies: newBodies(c), content: c.Payload.Content, batch: 1, max: 1,
 	}
 	size := c.Spec.PayloadSize
-	b.gathers = line.fast != nil && size >= minGather && (b.content == frame.Zeros || b.bodies.pools)
+	b.gathers = line.gather != nil && size >= minGather && (b.content == frame.Zeros || b.bodies.pools)
 	if !b.gathers || b.content != frame.Zeros {
 		b.prepareBuffer(size, c.Lease)
 	}
@@ -105,7 +106,7 @@ func (b *batcher) prepareBuffer(size int, lease *Lease) {
 func (b *batcher) prepareGather(size int, lending *splice.Pool) {
 	b.max = max(maxGather/size, 1)
 	b.headers, b.zeros = make([]byte, b.max*b.header), zeros[:]
-	if size >= minLend {
+	if size >= minLend && b.line.fast != nil {
 		if b.lender = b.line.fast.NewLender(lending); b.content == frame.Zeros {
 			b.zeros = b.lender.Zeros()
 		}
@@ -234,7 +235,7 @@ func (b *batcher) gather(f *Frame, frames, poolOffset int) error {
 	if lends {
 		return b.lender.WriteBuffers(b.pieces)
 	}
-	return b.line.fast.WriteBuffers(b.pieces)
+	return b.line.gather(b.pieces)
 }
 
 // piecemeal makes and writes one frame, a buffer at a time.

@@ -57,7 +57,7 @@ type Sender struct {
 // pass maxBytes, unless that is 0.
 func NewSender(l *line.Line, c Config, maxBytes int64) *Sender {
 	s := &Sender{spec: c.Spec, group: c.Lease.group, lease: c.Lease, line: l, frame: Frame{Warmup: c.Spec.Warmup > 0}, allowed: math.MaxInt64}
-	s.out = newBatcher(outlet{l.Write, l.NoteWriting, l.Fast, l.MaxDatagram, l.Batches, l.IsKernelUDP()}, c)
+	s.out = newBatcher(outlet{l.Write, l.NoteWriting, l.Gather, l.Fast, l.MaxDatagram, l.Batches, l.IsKernelUDP()}, c)
 	if l.MaxDatagram == 0 && c.Spec.Duration > 0 && c.Spec.Bytes == 0 {
 		s.gauge = new(gauge)
 	}

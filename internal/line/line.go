@@ -53,6 +53,8 @@ type Line struct {
 	// a stream's faster I/O, or nil. [Line.Configure] settles both.
 	Batches bool
 	Fast    splice.Conn
+	// Gather, if Configure sets it, writes many pieces of a stream at once.
+	Gather func(pieces [][]byte) error
 
 	conn   transport.Line // nil if the line belongs to a Mux
 	shared *sharedLine    // nil if it does not

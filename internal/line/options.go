@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/splice"
@@ -70,7 +71,11 @@ func (l *Line) Configure(t Tuning) error {
 	}
 	if l.Batches = l.Batches && !t.NoFastPaths; l.Batches && l.MaxDatagram == 0 {
 		l.Fast = splice.New(l.conn, splice.Options{KeepBuffer: t.SocketBuffer != 0, Paced: paced})
-		l.Batches = l.Fast != nil
+		if l.Batches = l.Fast != nil; l.Batches {
+			l.Gather = l.Fast.WriteBuffers
+		} else if g, ok := l.conn.(lineconn.Gatherer); ok {
+			l.Gather = func(pieces [][]byte) error { return g.Gather(pieces...) }
+		}
 	}
 	return nil
 }

@@ -22,6 +22,10 @@ type (
 		ReadBatch(buffers [][]byte, sizes []int) (int, error)
 	}
 
+	// A Gatherer is a stream line of our own that copies what it writes, and so can take it
+	// in pieces, from wherever they lie. Its type must be one that no wrapper can embed.
+	Gatherer interface{ Gather(pieces ...[]byte) error }
+
 	netConner interface{ NetConn() net.Conn }
 )
 

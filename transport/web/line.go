@@ -126,35 +126,48 @@ func closeError(code ws.StatusCode, reason string) error {
 }
 
 func (l *line) Write(b []byte) (int, error) {
-	l.writing.Lock()
-	defer l.writing.Unlock()
-	if err := l.writeFrame(ws.OpBinary, b); err != nil {
+	if err := l.Gather(b); err != nil {
 		return 0, err
 	}
 	return len(b), nil
 }
 
-// writeFrame leaves errors to the last Flush, since a bufio.Writer keeps its first.
-func (l *line) writeFrame(op ws.OpCode, b []byte) error {
-	h := ws.Header{Fin: true, OpCode: op, Length: int64(len(b)), Masked: l.client}
+// Gather implements [lineconn.Gatherer].
+func (l *line) Gather(pieces ...[]byte) error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	return l.writeFrame(ws.OpBinary, pieces...)
+}
+
+// writeFrame may leave an error to the last Flush, since a bufio.Writer keeps its first.
+func (l *line) writeFrame(op ws.OpCode, pieces ...[]byte) error {
+	h, at := ws.Header{Fin: true, OpCode: op, Masked: l.client}, 0
+	for _, b := range pieces {
+		h.Length += int64(len(b))
+	}
 	if h.Masked {
 		rand.Read(h.Mask[:])
 	}
 	_ = ws.WriteHeaderBuffer(l.out, h, l.header[:])
-	if !h.Masked {
-		_, _ = l.out.Write(b)
-		return l.out.Flush()
-	}
-	for at := 0; ; {
-		// The caller's bytes must not change, so they are masked in the buffer.
-		piece := append(l.out.AvailableBuffer(), b[at:min(at+l.out.Available(), len(b))]...)
-		ws.Cipher(piece, h.Mask, at)
-		_, _ = l.out.Write(piece)
-		at += len(piece)
-		if err := l.out.Flush(); err != nil || at == len(b) {
-			return err
+	for _, b := range pieces {
+		if !h.Masked {
+			_, _ = l.out.Write(b)
+			continue
+		}
+		for len(b) > 0 {
+			if l.out.Available() == 0 {
+				_ = l.out.Flush()
+			}
+			// The caller's bytes must not change, so they are masked in the buffer.
+			masked := append(l.out.AvailableBuffer(), b[:min(l.out.Available(), len(b))]...)
+			ws.Cipher(masked, h.Mask, at)
+			if _, err := l.out.Write(masked); err != nil {
+				return err
+			}
+			b, at = b[len(masked):], at+len(masked)
 		}
 	}
+	return l.out.Flush()
 }
 
 // Close sends neither a close frame nor TLS's alert: those writes can block, and a

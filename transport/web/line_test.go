@@ -16,6 +16,7 @@ import (
 
 	"github.com/gobwas/ws"
 
+	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/transport"
 	"github.com/speedtest/speedtest/transport/web"
@@ -195,4 +196,19 @@ func FuzzFrames(f *testing.F) {
 			t.Errorf("read %d bytes of %d: %v", len(got), len(frames), err)
 		}
 	})
+}
+
+func TestPiecesArriveAsOneStream(t *testing.T) {
+	lines := make(chan net.Conn, 1)
+	client := must(must(web.Dialer(serve(t, accepting(lines)), web.DialOptions{})).Dial(t.Context()))
+	server := receive(t, lines)
+	defer client.Close()
+	defer server.Close()
+	pieces := [][]byte{[]byte("a"), bytes.Repeat([]byte("bcdef"), 20_001), []byte("ghi"), bytes.Repeat([]byte("jk"), 30_001)}
+	for from, to := range map[transport.Line]io.Reader{client: server, server: client} {
+		sent := make(chan error)
+		go func() { sent <- from.(lineconn.Gatherer).Gather(pieces...) }()
+		expect(t, to, string(bytes.Join(pieces, nil)))
+		must(0, receive(t, sent))
+	}
 }
