@@ -266,7 +266,7 @@ func (s *streams) openAll(ctx context.Context, envOf func(stream int) engine.Env
 			defer func() { <-places }()
 			env := envOf(stream)
 			env.Deadline = s.deadline()
-			if s.runner.open(ctx, &s.lines[stream], env, func(conn *line.Line) (measure.Spec, error) { return s.ask(stream, conn.MaxDatagram) }) != nil {
+			if s.open(ctx, &s.lines[stream], env, func(conn *line.Line) (measure.Spec, error) { return s.ask(stream, conn.MaxDatagram) }) != nil {
 				s.abandon(errAbandoned)
 			}
 		})

@@ -40,8 +40,7 @@ func TestExchangesRunOverEveryTransport(t *testing.T) {
 			for _, workload := range exchangeWorkloads {
 				for _, c := range []speedtest.Config{{PayloadSize: 1, ReplySize: large}, {PayloadSize: large, ReplySize: 1, Zeros: true}, {PayloadSize: 64, PerSecond: 500}} {
 					c.Workload, c.Streams, c.Verify, c.Bytes = workload, 2, true, 9*int64(c.PayloadSize)
-					// A new datagram line waits only so long for a busy machine.
-					if e := succeed(t, c, d).Exchanges; e.Count+e.Failed != 9 || e.Failed > 0 && !(k.Datagrams && workload == speedtest.Connections) {
+					if e := succeed(t, c, d).Exchanges; e.Count != 9 || e.Failed != 0 {
 						t.Errorf("%+v: %d were answered, and %d failed", c, e.Count, e.Failed)
 					}
 				}

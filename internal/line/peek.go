@@ -29,7 +29,7 @@ func (l *Line) Peek(n int) (first []byte, err error) {
 		return Cut(new(r.unread[0])), nil
 	}
 	buf := make([]byte, peekSize)
-	if n, err = io.ReadAtLeast(l.conn, buf, n); err == io.ErrUnexpectedEOF { //nolint:errorlint // it is ReadAtLeast's own
+	if n, err = io.ReadAtLeast(l.conn, buf, n); err == io.ErrUnexpectedEOF {
 		err = io.EOF
 	}
 	l.Unread(buf[:n])
