@@ -87,6 +87,37 @@ func TestExchangesTakeWhatTheDelayDictates(t *testing.T) {
 	}
 }
 
+// A watchedLine counts its keepalives and the like.
+type watchedLine struct {
+	net.Conn
+	others *atomic.Int64
+}
+
+func (l watchedLine) Write(b []byte) (int, error) {
+	if h := headerOf(b); h.Type == frame.Start || h.Type == frame.Progress {
+		l.others.Add(1)
+	}
+	return l.Conn.Write(b)
+}
+
+// With Nagle's algorithm on, a proxy would hold back the request or reply behind such a frame.
+func TestNoOtherFrameComesBetweenExchanges(t *testing.T) {
+	virtual(t, "", func(t *testing.T) {
+		others, path, server := new(atomic.Int64), symmetric(netsim.Link{Delay: 10 * ms}), new(speedtest.Server)
+		d := transport.DialerFunc(func(context.Context) (transport.Line, error) {
+			near, far := path.Pipe()
+			go server.ServeLine(t.Context(), watchedLine{far, others}) //nolint:errcheck // the client is told
+			return watchedLine{near, others}, nil
+		})
+		succeed(t, speedtest.Config{Workload: speedtest.RequestResponse, Duration: 2 * time.Minute, PerSecond: 1, OnExchanges: func(i stats.ExchangeInterval) {
+			if i.End == 119*time.Second && others.Load() > 0 {
+				t.Errorf("there were %d", others.Load())
+			}
+		}}, d)
+		time.Sleep(time.Second)
+	})
+}
+
 func TestLargeExchangesTakeWhatTheRateDictates(t *testing.T) {
 	virtual(t, "", func(t *testing.T) {
 		d := serveStreams(t, new(speedtest.Server), symmetric(netsim.Link{Delay: 10 * ms, Rate: mbit}))

@@ -124,6 +124,10 @@ type Traffic struct {
 	// HasData. Both begin as the time when the line was accepted.
 	HeardAt, DataAt time.Time
 	HasData         bool
+	// On a line of requests and replies, SpokeAt is when this end last sent one, and Requested is
+	// set once any has come.
+	SpokeAt   time.Time
+	Requested bool
 	// MinRTT is the transport's own shortest round trip, or 0.
 	MinRTT time.Duration
 	// Unproven is set while the peer's address may be forged.

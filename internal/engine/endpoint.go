@@ -57,8 +57,9 @@ type Endpoint struct {
 	decided   chan struct{} // closed by Accept or Refuse
 	done      chan struct{} // closed as Run ends
 	out       output
-	heard     atomic.Bool  // by [Endpoint.Hear], since the last event
-	pump      func() error // from Env.TakeOver, and set before decided is closed
+	// heard and spoke are set by a workload that has taken over, and cleared by the next event.
+	heard, spoke, everHeard atomic.Bool
+	pump                    func() error // from Env.TakeOver, and set before decided is closed
 
 	// mu guards the rest. Accept sets env and flows, and after that only the receiver
 	// and its markers change.
@@ -175,7 +176,7 @@ func (e *Endpoint) Accept(env Env) {
 	e.env, e.flows, e.witness = env, flows, witness
 	e.in = input{gone: e.in.gone, police: measure.NewPolice(flows.spec, e.state.agreement.Framing.HeaderSize(), env.Caps, now), baseDrops: e.line.Drops()}
 	e.in.chatter = newChatter(env.Reports, now)
-	e.traffic.HeardAt, e.traffic.DataAt = now, now
+	e.traffic.HeardAt, e.traffic.DataAt, e.traffic.SpokeAt = now, now, now
 	e.handle(control.Event{Kind: control.Accept, Terms: &control.Terms{Clock: env.Group.Clock, Deadline: env.Deadline, Caps: env.Caps}})
 }
 
@@ -235,10 +236,8 @@ func (e *Endpoint) tell(event control.Event) {
 // returns the rest.
 func (e *Endpoint) handle(event control.Event) control.Actions {
 	now, s := finetime.Now(), &e.state
-	if e.flows.observe(&e.traffic, e.sentAll()); e.heard.Load() {
-		e.heard.Store(false)
-		e.traffic.HeardAt = now
-	}
+	e.flows.observe(&e.traffic, e.sentAll())
+	e.noteTakenOver(now)
 	e.event, e.traffic.Unproven = event, e.line.Unproven()
 	e.traffic.RefusedAt, e.traffic.Refusal = e.line.Refusal(e.traffic.HeardAt)
 	actions := e.machine.Handle(now, &e.event, &e.traffic)

@@ -3,6 +3,8 @@ package engine
 import (
 	"errors"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/speedtest/speedtest/internal/control"
 	"github.com/speedtest/speedtest/internal/finetime"
@@ -23,15 +25,31 @@ func (e *Endpoint) Receive(frame []byte) error {
 	return err
 }
 
-// Hear notes that the peer is there. It is cheap enough for every read.
+// Hear notes that the workload's traffic is arriving. It is cheap enough for every read.
 func (e *Endpoint) Hear() {
-	if !e.heard.Load() {
-		e.heard.Store(true)
+	if raise(&e.heard); raise(&e.everHeard) {
+		signal(e.attention)
 	}
 }
 
-// Turn returns what must be held to write a frame to the line.
-func (e *Endpoint) Turn() sync.Locker { return e.out.turn }
+// Turn returns what must be held to write a frame to the line, and notes that one is going.
+func (e *Endpoint) Turn() sync.Locker {
+	raise(&e.spoke)
+	return e.out.turn
+}
+
+// raise sets a flag, and reports whether it was clear.
+func raise(flag *atomic.Bool) bool { return !flag.Load() && !flag.Swap(true) }
+
+// noteTakenOver brings the traffic up to date with those notes. It needs the lock.
+func (e *Endpoint) noteTakenOver(now time.Time) {
+	if e.heard.Load() && e.heard.Swap(false) {
+		e.traffic.HeardAt, e.traffic.Requested = now, true
+	}
+	if e.spoke.Load() && e.spoke.Swap(false) {
+		e.traffic.SpokeAt = now
+	}
+}
 
 // A turn is a lock that virtual time knows to be blocking, since its holder may wait for a line.
 type turn chan struct{}

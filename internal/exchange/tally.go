@@ -166,6 +166,9 @@ func (t *tally) close(now time.Duration, cutShort bool) (*stats.Exchanges, error
 	if e.Count+e.Failed > 0 {
 		e.Elapsed = max(to-from, 0)
 	}
+	if e.LongestStall != nil { // the first counts from before the first request
+		e.LongestStall.Length = min(e.LongestStall.Length, e.Elapsed)
+	}
 	e.PerSecond = perSecond(e.Count, e.Elapsed)
 	start := time.Duration(len(t.intervals)) * spec.Interval
 	if t.open.count+t.open.failed > 0 || to > spec.Warmup+start {

@@ -19,6 +19,8 @@ const (
 	// reportLinger is how long a server that has reported waits on a silent
 	// client, whose last acknowledgement may have been lost.
 	reportLinger = 5 * time.Second
+	// quietTime is how long after a request or a reply no keepalive is needed.
+	quietTime = 10 * time.Second
 	// marksPerFrame fits in a small datagram beside the rest of a status.
 	marksPerFrame = 8
 )
@@ -216,10 +218,13 @@ func (x *extended) unacknowledged(m *Machine) frame.Type {
 
 func (x *extended) advance(m *Machine) {
 	// Data stands in for a START that was lost.
-	if m.role == measure.Server && (x.peerHas(extension.Started) || m.traffic.HasData) {
+	if m.role == measure.Server && (x.peerHas(extension.Started) || m.traffic.HasData || m.traffic.Requested) {
 		m.start()
 	}
 	if m.phase >= control.Running {
+		if m.keepsQuiet() {
+			x.reached |= extension.Started
+		}
 		x.reach(m, extension.Started)
 		if m.traffic.SentAll && (m.sends() || m.spec.Workload != measure.Bulk && m.role == measure.Client) {
 			x.reach(m, extension.Ended)
@@ -295,9 +300,16 @@ func (x *extended) heartbeat(m *Machine) {
 	}
 	if m.Due(x.beatAt.Add(step())) {
 		x.beatAt = started.Add(m.Now.Sub(started).Truncate(step()))
-		m.Due(x.beatAt.Add(step()))
-		m.queue(sayStatus)
+		if m.Due(x.beatAt.Add(step())); !m.keepsQuiet() || m.Now.Sub(m.traffic.SpokeAt) >= quietTime {
+			m.queue(sayStatus)
+		}
 	}
+}
+
+// keepsQuiet reports whether the line's requests and replies stand in for START and keepalives.
+// Any other small frame would make a proxy that has Nagle's algorithm on hold the next one back.
+func (m *Machine) keepsQuiet() bool {
+	return m.spec.Workload == measure.RequestResponse && !m.spec.Lossy
 }
 
 func (x *extended) compose(m *Machine, queued message, local *measure.Report) (frames [][]byte) {
