@@ -78,6 +78,13 @@ func TestNoMistakeShowsAPassword(t *testing.T) {
 		words("exporter --allow 127.0.0.1", "--module=--proxy socks5://me:4711@127.0.0.1"),
 		words("exporter --allow 127.0.0.1", "--module=--proxy socks5://me:4711=@127.0.0.1"),
 		words("exporter --allow 127.0.0.1", "--module=x=ws://%h socks5://me:4711@127.0.0.1"),
+		words("run 127.0.0.1 ws://127.0.0.1/?token=4711"),
+		words("run 127.0.0.1 ws://me:4711?@127.0.0.1/?a=4711@b&token=4711"),
+		words("run -J https://127.0.0.1/?token=4711"),
+		words("ping https://127.0.0.1/?token=4711"),
+		words("exporter --allow 127.0.0.1 --module wss://%h/?token=4711"),
+		words("exporter --allow 127.0.0.1 --module", `--exec "go -p 4711 me@jump"`),
+		words("exporter --allow 127.0.0.1 --module x=-t1 --module", `x=--exec "go -p 4711"`),
 	} {
 		execute(t, args...).expect(exitUsage).lacks("4711")
 	}
