@@ -81,11 +81,16 @@ func (f *routeFlags) proxyRoute(socket transport.Socket) (r route, err error) {
 	return r, nil
 }
 
+// An assignment often holds a password, which "program not found" would quote.
+var assignment = regexp.MustCompile(`^\w+=`)
+
 func (f *routeFlags) execRoute() (route, error) {
 	if f.command == nil {
 		words, err := splitWords(string(f.Exec), shellSyntax)
 		if err == nil && len(words) == 0 {
 			return route{}, usagef("--exec: the command is empty")
+		} else if err == nil && assignment.MatchString(words[0]) {
+			return route{}, usagef("--exec: no shell reads the command, so it cannot start with NAME=VALUE: export the variable instead")
 		} else if err == nil {
 			f.command, err = child.New(words[0], words[1:]...)
 		}

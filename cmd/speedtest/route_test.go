@@ -80,6 +80,7 @@ func TestNoMistakeShowsAPassword(t *testing.T) {
 		words("exporter --allow 127.0.0.1", "--module=x=ws://%h socks5://me:4711@127.0.0.1"),
 		words("run 127.0.0.1 ws://127.0.0.1/?token=4711"),
 		words("run 127.0.0.1 ws://me:4711?@127.0.0.1/?a=4711@b&token=4711"),
+		words("run 127.0.0.1 -J --exec", "SSHPASS=4711 sshpass -e ssh"),
 		words("run -J https://127.0.0.1/?token=4711"),
 		words("ping https://127.0.0.1/?token=4711"),
 		words("exporter --allow 127.0.0.1 --module wss://%h/?token=4711"),
