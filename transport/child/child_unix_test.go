@@ -75,3 +75,23 @@ func TestADialAfterItsContextStartsNothing(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestAProcessThatTakesNoInputIsNamed(t *testing.T) {
+	c, err := child.New("true")
+	if err != nil {
+		t.Fatal(err)
+	}
+	d, err := c.Dialer("")
+	if err != nil {
+		t.Fatal(err)
+	}
+	line, err := d.Dial(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer line.Close()
+	c.Wait()
+	if _, err := line.Write([]byte("hello")); !errors.As(err, new(*child.Error)) {
+		t.Errorf("got %v", err)
+	}
+}

@@ -132,7 +132,7 @@ func (p *process) explain(err error) error {
 		return err
 	case p.exit != nil:
 		return p.failure(p.exit)
-	case !isClosed(p.heard) && p.stderr.String() != "":
+	case !isClosed(p.heard) && (p.stderr.String() != "" || !errors.Is(err, io.EOF)): // or it left input unread
 		return p.failure(errors.New("it ended with no output"))
 	}
 	return err
