@@ -26,7 +26,8 @@ type routeFlags struct {
 	command *child.Command // shared by all dialers, so that they take turns at the terminal
 }
 
-// A routeText may not be empty, or --proxy "$UNSET" would measure the direct path.
+// A routeText may not be empty, or --proxy "$UNSET" would measure the direct path,
+// and serve --ws "$UNSET" would open the usual port to all.
 type routeText string
 
 func (t *routeText) UnmarshalText(text []byte) error {

@@ -22,7 +22,7 @@ const (
 
 // webServerFlags are the part of serve that takes lines over WebSocket.
 type webServerFlags struct {
-	WS      string    `name:"ws" placeholder:"ADDR" help:"Serve WebSocket on HOST:PORT or PORT, at any path; with --tls, wss. Nothing else is opened without --listen, --port or --quic."`
+	WS      routeText `name:"ws" placeholder:"ADDR" help:"Serve WebSocket on HOST:PORT or PORT, at any path; with --tls, wss. Nothing else is opened without --listen, --port or --quic."`
 	WSFront []network `name:"ws-front" placeholder:"CIDR" help:"Networks of the fronts whose X-Forwarded-For is believed."`
 }
 
@@ -40,7 +40,7 @@ func (c *serveCmd) serveWeb(ctx context.Context, server *speedtest.Server, confi
 		}
 		return "", nil
 	}
-	ln, err := c.socket().ListenTCP(ctx, withHost("", c.WS))
+	ln, err := c.socket().ListenTCP(ctx, withHost("", string(c.WS)))
 	if err != nil {
 		return "", usagef("--ws: %w", err)
 	}

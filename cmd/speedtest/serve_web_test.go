@@ -100,6 +100,7 @@ func TestWebDropsTheOldestOfTooManyHandshakesButNoLine(t *testing.T) {
 
 func TestWebFlagsAreChecked(t *testing.T) {
 	t.Parallel()
+	execute(t, words("serve --listen 127.0.0.1:0 --ws=")...).expect(exitUsage, "--ws: .*empty")
 	execute(t, words("serve --listen 127.0.0.1:0 --ws-front 127.0.0.1")...).expect(exitUsage, "--ws-front needs --ws")
 	execute(t, "serve", "--ws", silentPort(t)).expect(exitUsage, "--ws: .*bind")
 }
