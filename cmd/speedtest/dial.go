@@ -63,6 +63,9 @@ func (f *dialFlags) dialer(ctx context.Context, address string, udp bool) (trans
 		return nil, err
 	}
 	if path == "" && !isWeb(address) && (address != "" || f.Exec == "") {
+		if strings.Contains(address, "/") {
+			return nil, usagef("address %q is not HOST or HOST:PORT, and a URL must begin with ws:// or wss://", address)
+		}
 		if address, err = hostport.Parse(address); err != nil {
 			return nil, usageError{err}
 		}

@@ -67,7 +67,7 @@ type pingRun struct {
 }
 
 // Validate is called by the parser.
-func (c *pingCmd) Validate() error { return c.needAddress(len(c.Targets) > 0) }
+func (c *pingCmd) Validate() error { return c.needAddress(len(c.Targets) > 0, c.portFlag) }
 
 func (c *pingCmd) Run(ctx context.Context, con *console) error {
 	defer c.awaitCommands()
@@ -158,7 +158,7 @@ func (c *pingCmd) config() (cfg speedtest.PingConfig, err error) {
 // prepare reads [LABEL=]ADDRESS and makes its dialer.
 func (c *pingCmd) prepare(ctx context.Context, text string) (run pingRun) {
 	label, address, labelled := strings.Cut(text, "=")
-	if !labelled || isUnix(text) || strings.Contains(label, "://") {
+	if !labelled || isUnix(text) || strings.Contains(label, ":/") {
 		label, address = "", text
 	}
 	if address, run.err = c.withPort(address); run.err != nil {

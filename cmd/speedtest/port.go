@@ -17,8 +17,6 @@ func (f portFlag) withPort(address string) (string, error) {
 	switch err := checkNoCredentials(address); {
 	case err != nil, f.Port == nil:
 		return address, err
-	case address == "":
-		return "", usagef("--port needs an address")
 	case isWeb(address):
 		return "", usagef("--port: a WebSocket URL has its own, as in ws://HOST:PORT/PATH")
 	}

@@ -5,12 +5,15 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/http"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/transport/child"
 	"github.com/speedtest/speedtest/transport/proxy"
 	"github.com/speedtest/speedtest/transport/quic"
+	"github.com/speedtest/speedtest/transport/web"
 )
 
 // remedy names what may mend a failure to reach a server, or is nil. With udp, datagrams
@@ -18,6 +21,7 @@ import (
 func (f *dialFlags) remedy(err error, udp bool) error {
 	dns, isDNS := errors.AsType[*net.DNSError](err)
 	atProxy := errors.As(err, new(*proxy.Error))
+	front, atFront := errors.AsType[*web.StatusError](err)
 	switch encrypted := f.TLS || f.QUIC; {
 	case errors.As(err, new(*speedtest.PeerError)):
 	case errors.Is(err, proxy.ErrPassword):
@@ -30,6 +34,10 @@ func (f *dialFlags) remedy(err error, udp bool) error {
 		return errors.New("check the scheme and the port in --proxy")
 	case atProxy:
 	case errors.As(err, new(*child.Error)):
+	case atFront && front.Code == http.StatusBadRequest:
+		return errors.New("if that port takes TLS, the URL must begin with wss://")
+	case !udp && errors.Is(err, frame.ErrMalformed):
+		return errors.New("if that port is a web server's, give its URL: ws://HOST:PORT/PATH, or wss:// for TLS")
 	case isDNS && f.Proxy != "":
 		return errors.New("socks5:// looks the server's name up on this host; with socks5h://, the proxy does")
 	case isDNS && !dns.IsNotFound:

@@ -10,6 +10,8 @@ func TestAFailureToConnectNamesTheRemedy(t *testing.T) {
 	t.Parallel()
 	_, plain := startServer(t)
 	_, secure := startServer(t, "--tls")
+	_, ws := startWeb(t)
+	_, wss := startWeb(t, "--tls")
 	deaf, err := net.ListenPacket("udp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -17,10 +19,13 @@ func TestAFailureToConnectNamesTheRemedy(t *testing.T) {
 	defer deaf.Close()
 	const brief = "--connect-timeout 100ms "
 	for line, says := range map[string]string{
-		"run --tls " + plain: "does not speak TLS.*\n.*leave out --tls",
-		"run " + secure:      "give --tls here too",
-		"run -u " + secure:   "nothing takes UDP.*--tls",
-		"ping " + secure:     "nothing takes UDP.*--tls",
+		"run --tls " + plain:                              "does not speak TLS.*\n.*leave out --tls",
+		"run " + secure:                                   "give --tls here too",
+		"run ws://" + plain:                               "with no ws://",
+		"run " + strings.Split(ws, "/")[2]:                "give its URL",
+		"run " + strings.Replace(wss, "wss", "ws", 1):     "must begin with wss://",
+		"run -u " + secure:                                "nothing takes UDP.*--tls",
+		"ping " + secure:                                  "nothing takes UDP.*--tls",
 		"run -u " + brief + deaf.LocalAddr().String():     "blocking UDP",
 		"run --tls --connect-timeout .4 " + silentPort(t): "TLS handshake did not finish.*MTU black hole",
 	} {

@@ -51,6 +51,8 @@ func (f *routeFlags) route(socket transport.Socket) (route, error) {
 	switch {
 	case f.Proxy == "" && f.ProxyPasswordFile != "":
 		return route{}, usagef("--proxy-password-file needs --proxy")
+	case f.ProxyPasswordFile != "" && !strings.Contains(string(f.Proxy), "@"):
+		return route{}, usagef("--proxy-password-file needs a user, as in --proxy SCHEME://USER@HOST")
 	case f.ProxyCA != "" && !hasScheme(string(f.Proxy), "https"):
 		return route{}, usagef("--proxy-ca needs --proxy https://...")
 	case f.Proxy != "":
@@ -108,9 +110,9 @@ func (f *routeFlags) execRoute() (route, error) {
 	}}, nil
 }
 
-// needAddress lets only --exec do without one.
-func (f *routeFlags) needAddress(given bool) error {
-	if !given && f.Exec == "" {
+// needAddress lets only --exec do without one, and then a port has no use.
+func (f *routeFlags) needAddress(given bool, port portFlag) error {
+	if !given && (f.Exec == "" || port.Port != nil) {
 		return errors.New(`expected "<address>"`)
 	}
 	return nil

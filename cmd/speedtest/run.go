@@ -35,7 +35,7 @@ Examples:
 }
 
 // Validate is called by the parser.
-func (c *runCmd) Validate() error { return c.needAddress(c.Address != "") }
+func (c *runCmd) Validate() error { return c.needAddress(c.Address != "", c.portFlag) }
 
 func (c *runCmd) Run(ctx context.Context, con *console) error {
 	return c.test(ctx, con, c.streamsOnly(c.Address), func(ctx context.Context, _ speedtest.Config) (transport.Dialer, error) {

@@ -81,7 +81,8 @@ func (c *Command) expand(host, port string) (args []string) {
 }
 
 // Wait returns when the processes of all lines have ended, which is within 3 s of
-// the last line's Close. A test does not wait so long for its lines.
+// the last line's Close. A test does not wait so long for its lines. Dials wait until
+// it has returned, so call it after the last test.
 func (c *Command) Wait() {
 	c.running.Lock()
 	defer c.running.Unlock()

@@ -49,13 +49,14 @@ func New(rawURL string, o Options) (*Proxy, error) {
 	// No error quotes the URL: any part of a malformed one may be the password.
 	malformed := errors.New("the proxy's URL is not SCHEME://[USER[:PASSWORD]@]HOST[:PORT]; " +
 		"characters such as / ? # and % in a user or password must be percent-encoded")
+	scheme, _, _ := strings.Cut(rawURL, "://")
+	port, known := defaultPorts[strings.ToLower(scheme)]
+	if !known {
+		return nil, errors.New("the proxy's URL must start with socks5://, socks5h://, http:// or https://")
+	}
 	u, err := url.Parse(rawURL)
 	if err != nil || strings.ContainsAny(rawURL, "?#") || len(u.Path) > len("/") {
 		return nil, malformed
-	}
-	port, known := defaultPorts[u.Scheme]
-	if !known {
-		return nil, errors.New("the proxy's URL must start with socks5://, socks5h://, http:// or https://")
 	}
 	addr, err := hostport.Parse(hostport.WithPort(u.Host, port))
 	if err != nil {

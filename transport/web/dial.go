@@ -39,8 +39,9 @@ type DialOptions struct {
 }
 
 // Dialer returns a dialer of lines to a [Handler] at a ws:// or wss:// URL. A user
-// and password in the URL are sent as basic authentication. Neither they nor the
-// query appear in the dialer's name or its errors.
+// and password in the URL are sent as basic authentication. The dialer puts
+// neither them nor the query in its name or its errors, and cuts a front's own words
+// at the first "?".
 //
 // A dial follows no redirect. Any answer but an upgrade is a [*StatusError].
 func Dialer(url string, options DialOptions) (transport.Dialer, error) {

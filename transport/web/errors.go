@@ -3,6 +3,7 @@ package web
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -10,6 +11,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/speedtest/speedtest/frame"
 )
 
 const (
@@ -55,6 +58,8 @@ func explain(err error, seen []byte, rest io.Reader, hangUp func()) error {
 	defer time.AfterFunc(bodyWait, hangUp).Stop()
 	answer, malformed := http.ReadResponse(bufio.NewReader(io.MultiReader(bytes.NewReader(seen), rest)), nil) //nolint:bodyclose // that would read it all
 	switch {
+	case new(frame.Header).Decode(seen) == nil:
+		return errors.New("that port is a speed test's own, and not a web front's: dial it as HOST:PORT, with no ws://")
 	case malformed != nil:
 		return fmt.Errorf("the front's answer is not HTTP, or is cut short or too long: it begins %q", beforeQuery(seen[:min(len(seen), 24)]))
 	case answer.StatusCode == http.StatusSwitchingProtocols:

@@ -65,7 +65,9 @@ func Accept(w http.ResponseWriter, r *http.Request) (net.Conn, error) {
 	}
 	// Upgrade clears the deadlines, and agrees to no extension.
 	conn, buffers, _, err := ws.HTTPUpgrader{Header: w.Header()}.Upgrade(r, w)
-	if err != nil {
+	if errors.Is(err, ws.ErrNotHijacker) {
+		return nil, errors.New("WebSocket: a middleware's http.ResponseWriter needs an Unwrap or Hijack method")
+	} else if err != nil {
 		if conn != nil {
 			conn.Close()
 		}

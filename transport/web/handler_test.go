@@ -130,3 +130,11 @@ func TestItsOwnOriginIsServedWithoutCompression(t *testing.T) {
 		t.Errorf("%+v", answer)
 	}
 }
+
+func TestAWriterThatHidesItsConnectionIsNamed(t *testing.T) {
+	request := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil)
+	request.Header.Set("Upgrade", "websocket")
+	if _, err := web.Accept(httptest.NewRecorder(), request); err == nil || !strings.Contains(err.Error(), "Unwrap") {
+		t.Errorf("got %v", err)
+	}
+}
