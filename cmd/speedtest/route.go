@@ -90,11 +90,13 @@ var assignment = regexp.MustCompile(`^\w+=`)
 func (f *routeFlags) execRoute() (route, error) {
 	if f.command == nil {
 		words, err := splitWords(string(f.Exec), shellSyntax)
-		if err == nil && len(words) == 0 {
-			return route{}, usagef("--exec: the command is empty")
-		} else if err == nil && assignment.MatchString(words[0]) {
-			return route{}, usagef("--exec: no shell reads the command, so it cannot start with NAME=VALUE: export the variable instead")
-		} else if err == nil {
+		switch {
+		case err != nil:
+		case len(words) == 0:
+			err = errors.New("the command is empty")
+		case assignment.MatchString(words[0]):
+			err = errors.New("no shell reads the command, so it cannot start with NAME=VALUE: export the variable instead")
+		default:
 			f.command, err = child.New(words[0], words[1:]...)
 		}
 		if err != nil {
