@@ -85,7 +85,7 @@ func (b buffer) request(fd descriptor, size int) error {
 
 // size returns 0 if the kernel does not say.
 func (b buffer) size(fd descriptor) int {
-	n, err := syscall.GetsockoptInt(fd, syscall.SOL_SOCKET, b.option)
+	n, err := socketOption(fd, b.option)
 	if err != nil {
 		return 0
 	}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -143,4 +144,16 @@ func SetKeepAlive(c syscall.Conn) error {
 			unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPCNT, 9),
 		)
 	})
+}
+
+// socketOption does not tell the scheduler of its call, which never blocks. A fast reader
+// asks often, and waking the runtime's monitor each time adds a third to its CPU.
+func socketOption(fd descriptor, option int) (int, error) {
+	value, size := int32(0), uint32(4)
+	_, _, errno := unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, uintptr(option),
+		uintptr(unsafe.Pointer(&value)), uintptr(unsafe.Pointer(&size)), 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(value), nil
 }

@@ -39,3 +39,7 @@ const KeepAlivesAreInherited = false
 
 // SetKeepAlive needs Linux.
 func SetKeepAlive(syscall.Conn) error { return errPlatform }
+
+func socketOption(fd descriptor, option int) (int, error) {
+	return syscall.GetsockoptInt(fd, syscall.SOL_SOCKET, option)
+}
