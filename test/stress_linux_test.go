@@ -60,7 +60,10 @@ func sieges(kind string) []siege {
 		{name: "reports", harmless: true, clients: []string{"run -P 1000 -b 1k -i 1ms", "run -P 10 -b 1k -i 1ms", "run -P 1000 -b 1k", "ping -q -i 1us"}},
 	}
 	if kind == "quic datagrams" { // each line is a connection, and one address may have about 260
-		all = append(all, siege{name: "connections", clients: append(times(1, "run -P 250 --bidir --verify -b 200k"), "run -P 40 -R -b 0")})
+		all = append(all,
+			siege{name: "connections", clients: append(times(1, "run -P 250 --bidir --verify -b 200k"), "run -P 40 -R -b 0")},
+			siege{name: "stopped connections", stopped: true, clients: times(2, "run -P 120 -R -b 1M")},
+		)
 	}
 	if kind == "udp" || kind == "quic datagrams" {
 		return append(all,
