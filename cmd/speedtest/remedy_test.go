@@ -1,6 +1,8 @@
 package main
 
 import (
+	"fmt"
+	"io"
 	"net"
 	"strings"
 	"testing"
@@ -10,7 +12,6 @@ func TestAFailureToConnectNamesTheRemedy(t *testing.T) {
 	t.Parallel()
 	_, plain := startServer(t)
 	_, secure := startServer(t, "--tls")
-	_, ws := startWeb(t)
 	_, wss := startWeb(t, "--tls")
 	deaf, err := net.ListenPacket("udp", "127.0.0.1:0")
 	if err != nil {
@@ -22,7 +23,7 @@ func TestAFailureToConnectNamesTheRemedy(t *testing.T) {
 		"run --tls " + plain:                              "does not speak TLS.*\n.*leave out --tls",
 		"run " + secure:                                   "give --tls here too",
 		"run ws://" + plain:                               "with no ws://",
-		"run " + strings.Split(ws, "/")[2]:                "give its URL",
+		"run " + impatientWebPort(t):                      "give its URL",
 		"run " + strings.Replace(wss, "wss", "ws", 1):     "must begin with wss://",
 		"run -u " + secure:                                "nothing takes UDP.*--tls",
 		"ping " + secure:                                  "nothing takes UDP.*--tls",
@@ -56,4 +57,21 @@ func TestIperf3FlagsAreExplained(t *testing.T) {
 	} {
 		execute(t, words(line)...).expect(exitUsage, says)
 	}
+}
+
+// impatientWebPort refuses a request before the end of its first line, as nginx does.
+func impatientWebPort(t *testing.T) string {
+	ln, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { ln.Close() })
+	go func() {
+		if conn, err := ln.Accept(); err == nil {
+			defer conn.Close()
+			fmt.Fprint(conn, "HTTP/1.1 400 Bad Request\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
+			_, _ = io.Copy(io.Discard, conn)
+		}
+	}()
+	return ln.Addr().String()
 }

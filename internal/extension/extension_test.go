@@ -27,8 +27,8 @@ func populate(v reflect.Value, number func() int64, text string) {
 		populate(v.Elem(), number, text)
 	case reflect.Struct:
 		for about, field := range v.Fields() {
-			// The end that holds a report works these out.
-			if about.Name != "Completion" && (about.Name != "Offset" || v.Type() != reflect.TypeFor[measure.Span]()) {
+			// The end that holds a report works these out, and a server keeps its Answers to itself.
+			if about.Name != "Completion" && about.Name != "Answers" && (about.Name != "Offset" || v.Type() != reflect.TypeFor[measure.Span]()) {
 				populate(field, number, text)
 			}
 		}
