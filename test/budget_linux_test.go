@@ -52,7 +52,7 @@ func TestSocketBuffersGrowOnlyWithinTheBudget(t *testing.T) {
 // still hold data for their peer.
 func closedSockets(addr string) (count, bytes int) {
 	port := fmt.Sprintf(":%04X", netip.MustParseAddrPort(addr).Port())
-	for row := range strings.Lines(string(must(os.ReadFile("/proc/net/tcp")))) {
+	for row := range strings.Lines(string(must(os.ReadFile(tcpTable)))) {
 		if f := strings.Fields(row); strings.HasSuffix(f[1], port) && f[9] == "0" {
 			if queued := int(must(strconv.ParseInt(f[4][:8], 16, 64))); queued > 1 { // a FIN counts as one
 				count, bytes = count+1, bytes+queued

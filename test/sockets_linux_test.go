@@ -363,16 +363,20 @@ func (c markedConn) Write(b []byte) (int, error) {
 	return c.Conn.Write(b)
 }
 
+// tcpTable is not /proc/net/tcp, which is the main thread's: a test may have left that thread
+// in a namespace of its own.
+const tcpTable = "/proc/thread-self/net/tcp"
+
 // The end that closes first keeps the pair of ports for a minute.
 func TestConnectionsLeaveTheClientsPortsFree(t *testing.T) {
 	addr := serveLoopback(t, new(speedtest.Server))
 	waiting := func() int { // a line has the local address, the remote one, and the state
-		return strings.Count(string(must(os.ReadFile("/proc/self/net/tcp"))), fmt.Sprintf(":%04X 06 ", netip.MustParseAddrPort(addr).Port()))
+		return strings.Count(string(must(os.ReadFile(tcpTable))), fmt.Sprintf(":%04X 06 ", netip.MustParseAddrPort(addr).Port()))
 	}
 	before := waiting()
 	succeed(t, speedtest.Config{Workload: speedtest.Connections, Bytes: 200 * speedtest.DefaultRequestSize}, transport.TCP(addr))
 	// A port that waits at the server shows an orderly close.
-	if orderly := strings.Count(string(must(os.ReadFile("/proc/self/net/tcp"))), fmt.Sprintf(": 0100007F:%04X ", netip.MustParseAddrPort(addr).Port())); orderly < 20 {
+	if orderly := strings.Count(string(must(os.ReadFile(tcpTable))), fmt.Sprintf(": 0100007F:%04X ", netip.MustParseAddrPort(addr).Port())); orderly < 20 {
 		t.Errorf("only %d of 200 connections were closed by the server", orderly)
 	}
 	if held := waiting() - before; held > 2 { // the control line's may be listed twice
