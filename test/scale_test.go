@@ -36,7 +36,7 @@ func BenchmarkClients(b *testing.B) {
 // BenchmarkGrowth runs a light test with ten times the streams, the duration or
 // the intervals. Its allocations should grow no faster.
 func BenchmarkGrowth(b *testing.B) {
-	addr := serveLoopback(b, new(speedtest.Server))
+	addr := serveLoopback(b, &speedtest.Server{Limits: speedtest.Limits{MaxReports: 100_000}})
 	for _, c := range []struct {
 		streams            int
 		duration, interval time.Duration
