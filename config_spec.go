@@ -8,6 +8,7 @@ import (
 
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/control"
+	"github.com/speedtest/speedtest/internal/inert"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/internal/spt1"
@@ -187,7 +188,7 @@ func settingsOf(spec *measure.Spec) Settings {
 		Mode: TCP, OverStream: spec.OverStream, Streams: spec.Streams,
 		Duration: spec.Duration, Bytes: spec.Bytes, Warmup: spec.Warmup, Interval: spec.Interval,
 		Rate: Rate(spec.Rate), PayloadSize: spec.PayloadSize, Verify: spec.Verify, Incompressible: spec.Random && !spec.Pooled,
-		Congestion: printable(spec.Congestion), SocketBuffer: spec.SocketBuffer, DSCP: spec.DSCP, NoFastPaths: spec.NoFastPaths,
+		Congestion: inert.Text(spec.Congestion), SocketBuffer: spec.SocketBuffer, DSCP: spec.DSCP, NoFastPaths: spec.NoFastPaths,
 	}
 	if spec.Lossy {
 		s.Mode = UDP

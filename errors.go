@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"unicode"
 
 	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/inert"
 	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/internal/udp"
@@ -113,7 +113,7 @@ func publicError(err error) error {
 	}
 	if failure, ok := errors.AsType[*measure.Failure](err); ok {
 		if failure.Remote {
-			return &PeerError{Reason: printable(failure.Err.Error()), code: failure.Code}
+			return &PeerError{Reason: inert.Text(failure.Err.Error()), code: failure.Code}
 		}
 		if kind := kindOf(failure.Code); kind != nil {
 			return &kindError{kind, err}
@@ -123,16 +123,6 @@ func publicError(err error) error {
 		return &kindError{ErrRefused, err}
 	}
 	return err
-}
-
-// printable keeps a peer's text from acting on a terminal or a log.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return unicode.ReplacementChar
-	}, text)
 }
 
 // isStop reports whether the peer chose to end the test.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/admit"
+	"github.com/speedtest/speedtest/internal/inert"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/stats"
@@ -96,7 +97,7 @@ func (r *Result) explain(records []measure.Line) {
 	}
 	for _, end := range []*endEvidence{&client, &server} {
 		if end.fallback != "" {
-			r.addFinding(FindingFastPathOff, "", "The %s had to give up a fast path, so it used more CPU: %s.", end.name, printable(end.fallback))
+			r.addFinding(FindingFastPathOff, "", "The %s had to give up a fast path, so it used more CPU: %s.", end.name, inert.Text(end.fallback))
 		}
 		// The kernel's arrival times are true however late they are read.
 		if end.stalled >= longStall && (end.sends != nil || !end.stamped) {
@@ -235,7 +236,7 @@ func (r *Result) explainExchanges(records []measure.Line, cause error) {
 		return
 	}
 	if e.Failed > 0 && cause != nil {
-		r.addFinding(FindingFailedExchanges, "", "%d exchanges failed. The first that gave a cause: %s.", e.Failed, printable(cause.Error()))
+		r.addFinding(FindingFailedExchanges, "", "%d exchanges failed. The first that gave a cause: %s.", e.Failed, inert.Text(cause.Error()))
 	}
 	if e.Failed > 0 && drops > 0 {
 		r.addFinding(FindingLocalDrops, "", "The server's own socket or queue overflowed %d times, so some or all of the %d failed exchanges are not the path's doing.", drops, e.Failed)

@@ -6,6 +6,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/inert"
 	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/internal/spt1"
 	"github.com/speedtest/speedtest/stats"
@@ -231,7 +232,7 @@ func mergePaths(paths []*stats.Path) *stats.Path {
 			continue
 		}
 		if n++; total == nil {
-			total = &stats.Path{Protocol: printable(p.Protocol), Congestion: printable(p.Congestion), MinRTT: p.MinRTT}
+			total = &stats.Path{Protocol: inert.Text(p.Protocol), Congestion: inert.Text(p.Congestion), MinRTT: p.MinRTT}
 		}
 		total.Retransmits += p.Retransmits
 		total.Segments += p.Segments

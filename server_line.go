@@ -17,6 +17,7 @@ import (
 	"github.com/speedtest/speedtest/internal/engine"
 	"github.com/speedtest/speedtest/internal/exchange"
 	"github.com/speedtest/speedtest/internal/finetime"
+	"github.com/speedtest/speedtest/internal/inert"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/internal/spt1"
@@ -58,7 +59,7 @@ func (s *Server) newLine(conn *line.Line, peer string) *serverLine {
 	if peer == "" && conn.Addr != nil {
 		peer = conn.Addr.String()
 	}
-	return &serverLine{server: s, conn: conn, peer: printable(peer), start: time.Now()}
+	return &serverLine{server: s, conn: conn, peer: inert.Text(peer), start: time.Now()}
 }
 
 // enter counts the line in, and does not block. If it succeeds, serve must follow.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/speedtest/speedtest/internal/engine"
 	"github.com/speedtest/speedtest/internal/exchange"
+	"github.com/speedtest/speedtest/internal/inert"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/internal/measure"
@@ -122,7 +123,7 @@ func (x *exchanges) report(res *Result, failure error) error {
 		if cause := x.outcome.FirstFailure; res.Exchanges.Failed == 0 {
 			failure = fmt.Errorf("%w: no request was made after the warm-up", ErrNoData)
 		} else if records[0].Peer.Trouble != "" {
-			failure = fmt.Errorf("%w; the server says: %s", failure, printable(records[0].Peer.Trouble))
+			failure = fmt.Errorf("%w; the server says: %s", failure, inert.Text(records[0].Peer.Trouble))
 		} else if cause != nil {
 			failure = fmt.Errorf("%w: %w", failure, publicError(cause))
 		}

@@ -4,7 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"sync"
-	"unicode"
+
+	"github.com/speedtest/speedtest/internal/inert"
 )
 
 // An Error is the failure of a line's process.
@@ -48,10 +49,5 @@ func (t *tail) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	lines := strings.FieldsFunc(string(t.text), func(r rune) bool { return r == '\r' || r == '\n' })
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return unicode.ReplacementChar
-	}, strings.Join(lines, " | "))
+	return inert.Text(strings.Join(lines, " | "))
 }

@@ -10,9 +10,9 @@ import (
 	"net/url"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/inert"
 )
 
 const (
@@ -94,14 +94,8 @@ func beforeQuery(text []byte) string {
 
 // excerpt makes a peer's text short, and safe on one line of a terminal.
 func excerpt(text string) string {
-	runes := []rune(text)
-	if len(runes) > maxExcerpt {
-		runes = append(runes[:maxExcerpt], '…')
+	if runes := []rune(text); len(runes) > maxExcerpt {
+		text = string(runes[:maxExcerpt]) + "…"
 	}
-	for i, r := range runes {
-		if !unicode.IsPrint(r) {
-			runes[i] = unicode.ReplacementChar
-		}
-	}
-	return string(runes)
+	return inert.Text(text)
 }
