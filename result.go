@@ -18,6 +18,8 @@ type Result struct {
 	// Error says why the test failed.
 	Error string    `json:"error,omitempty"`
 	Start time.Time `json:"start"`
+	// Client is the name of the client's host. Only a client's result has it.
+	Client string `json:"client,omitempty"`
 	// Peer describes the other end, if the dialer or the line can.
 	Peer string `json:"peer,omitempty"`
 	// Protocol names what the two ends spoke, which is "spt1".

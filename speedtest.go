@@ -24,6 +24,7 @@ import (
 	"cmp"
 	"context"
 	"net"
+	"os"
 	"slices"
 	"time"
 
@@ -64,6 +65,7 @@ func NewClient(config Config, dialer transport.Dialer) (*Client, error) {
 func (c *Client) Run(ctx context.Context) (*Result, error) {
 	r := newRunner(c)
 	res := &Result{Start: time.Now(), Peer: r.peer}
+	res.Client, _ = os.Hostname() // if that fails, it is unknown
 	if c.config.Workload != Bulk {
 		x := newExchanges(r)
 		return res, x.report(res, r.run(ctx, x))
