@@ -9,12 +9,10 @@ import (
 	"github.com/speedtest/speedtest/stats"
 )
 
-// The plot area, in the units of the SVG view box. Every chart has the same left
-// and right edges, which is what lines their time axes up.
+// The plot area. Heights are in pixels. Its width is stretched to fit the screen, and the
+// labels stand outside it, so that they keep their size.
 const (
-	chartWidth   = 960
-	plotLeft     = 84
-	plotRight    = 940
+	plotWidth    = 1000
 	plotTop      = 10
 	marginBottom = 26
 )
@@ -27,9 +25,7 @@ type chart struct {
 	XTicks, YTicks []tick
 }
 
-func (chart) Width() int    { return chartWidth }
-func (chart) Left() int     { return plotLeft }
-func (chart) Right() int    { return plotRight }
+func (chart) Width() int    { return plotWidth }
 func (chart) Top() int      { return plotTop }
 func (c chart) Bottom() int { return c.Height - marginBottom }
 
@@ -37,6 +33,12 @@ func (c chart) Bottom() int { return c.Height - marginBottom }
 type line struct{ Name, Class, Path, Band string }
 
 type tick struct{ At, Label string }
+
+// narrowLabels is how many labels fit under a chart on a phone.
+const narrowLabels = 5
+
+// Crowded reports whether a narrow screen leaves out the label of XTicks[i].
+func (c chart) Crowded(i int) bool { return i%((len(c.XTicks)-1)/narrowLabels+1) != 0 }
 
 // A series is a line of a chart over time, before it is scaled.
 type series struct {
@@ -51,6 +53,9 @@ func (a axis) at(value float64) string {
 	share := min(max((value-a.low)/(a.high-a.low), 0), 1)
 	return fmt.Sprintf("%.1f", a.from+share*(a.to-a.from))
 }
+
+// percent is at, as a share of the axis's length.
+func (a axis) percent(value float64) string { return axis{a.low, a.high, 0, 100}.at(value) + "%" }
 
 // roundUp returns the least of 1, 2 or 5 times a power of ten that is at least n.
 func roundUp(n float64) float64 {
@@ -73,7 +78,7 @@ func timeChart(title string, height int, end time.Duration, floor float64, forma
 			highest = max(highest, step.high)
 		}
 	}
-	x := axis{0, end.Seconds(), plotLeft, plotRight}
+	x := axis{0, end.Seconds(), 0, plotWidth}
 	spacing := roundUp(highest / float64(height/40))
 	rows := math.Ceil(highest / spacing)
 	y := axis{0, rows * spacing, float64(c.Bottom()), plotTop}
@@ -100,7 +105,7 @@ func timeTicks(x axis) []tick {
 	}
 	var ticks []tick
 	for i, spacing := 0.0, roundUp(x.high/unit/13); i*spacing*unit <= x.high; i++ {
-		ticks = append(ticks, tick{x.at(i * spacing * unit), significant(i*spacing) + " " + name})
+		ticks = append(ticks, tick{x.percent(i * spacing * unit), significant(i*spacing) + " " + name})
 	}
 	return ticks
 }
@@ -128,7 +133,7 @@ func stepLine(s series, x, y axis) line {
 func distributionChart(idle, loaded []stats.LatencyBin) chart {
 	c := chart{Title: "Latency distribution: share of replies that came within each time", Height: 190}
 	decade := func(d time.Duration) float64 { return math.Log10(float64(max(d, time.Microsecond))) }
-	x := axis{math.Inf(1), math.Inf(-1), plotLeft, plotRight}
+	x := axis{math.Inf(1), math.Inf(-1), 0, plotWidth}
 	for _, bins := range [][]stats.LatencyBin{idle, loaded} {
 		for _, bin := range bins {
 			x.low, x.high = min(x.low, decade(bin.From)-0.2), max(x.high, decade(bin.To)+0.2)
@@ -141,7 +146,7 @@ func distributionChart(idle, loaded []stats.LatencyBin) chart {
 	for power := math.Floor(x.low); power <= x.high; power++ {
 		for _, factor := range factors {
 			if at := power + math.Log10(factor); at >= x.low && at <= x.high {
-				c.XTicks = append(c.XTicks, tick{x.at(at), formatTime(time.Duration(math.Pow(10, at)))})
+				c.XTicks = append(c.XTicks, tick{x.percent(at), formatTime(time.Duration(math.Pow(10, at)))})
 			}
 		}
 	}

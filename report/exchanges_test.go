@@ -42,7 +42,7 @@ func TestExchangesInEveryFormat(t *testing.T) {
 	if got := strings.Join(rows, " "); got != "interval,3000,0,3000,40000 interval,0,1000,0, total,3000,1000,1500,40000 result,,,," {
 		t.Error(got)
 	}
-	if page := render(t, "html", res); strings.Count(page, "<svg") != 3 || !strings.Contains(page, "<strong>1,500/s</strong>") || strings.Contains(page, "NaN") {
+	if page := render(t, "html", res); strings.Count(page, "<figure>") != 3 || !strings.Contains(page, "<strong>1,500/s</strong>") || strings.Contains(page, "NaN") {
 		t.Error(page)
 	}
 	lines := render(t, "lines", res)

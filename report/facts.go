@@ -93,9 +93,11 @@ func frameNoun(settings speedtest.Settings) string {
 }
 
 // gates has a fact for each gate.
-func gates(res *speedtest.Result) section {
+func gates(res *speedtest.Result) section { return gateSection(res.Gates) }
+
+func gateSection(all []speedtest.Gate) section {
 	s := section{Title: "Gates"}
-	for _, gate := range res.Gates {
+	for _, gate := range all {
 		s.addf(map[bool]string{true: "met", false: "MISSED"}[gate.Met], "%s", gate.Message)
 	}
 	return s
@@ -248,14 +250,22 @@ func (s *section) addProbes(label string, l *stats.Latency, settings speedtest.S
 	s.addf(label, "p50 %s, p99 %s, max %s; %s", formatTime(l.RTT.P50), formatTime(l.RTT.P99), formatTime(l.RTT.Max), probes)
 }
 
+// addOrigin says where and when a run was made, as far as that is known.
+func (s *section) addOrigin(client, peer string, start time.Time) {
+	if client != "" {
+		s.addf("client", "%s", client)
+	}
+	if peer != "" {
+		s.addf("peer", "%s", peer)
+	}
+	if !start.IsZero() {
+		s.addf("started", "%s", start.Format("2006-01-02 15:04:05 -07:00"))
+	}
+}
+
 func testSection(res *speedtest.Result) section {
 	s := section{Title: "Test"}
-	if res.Peer != "" {
-		s.addf("peer", "%s", res.Peer)
-	}
-	if !res.Start.IsZero() {
-		s.addf("started", "%s", res.Start.Format("2006-01-02 15:04:05 -07:00"))
-	}
+	s.addOrigin(res.Client, res.Peer, res.Start)
 	if res.Settings.Streams > 0 {
 		s.addf("settings", "%s", describeSettings(res.Settings))
 	}

@@ -5,6 +5,7 @@ import (
 	"html/template"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/speedtest/speedtest"
@@ -19,19 +20,43 @@ var pageTemplate string
 // of latency. A long test is drawn as means within a band of its extremes, so
 // the page stays small and a short outage still shows.
 func HTML(w io.Writer, res *speedtest.Result) error {
-	page, err := template.New("page").Parse(pageTemplate)
+	return page{
+		Title: "Speed test", Noun: "test", Hosts: describeHosts(res.Client, res.Peer), Failure: failure(res),
+		Headlines: headlines(res), Gates: gates(res).Facts, FindingsTitle: "Findings", Findings: findings(res),
+		Charts: charts(res), Sections: sections(res),
+	}.write(w)
+}
+
+// A page is what the template shows. Noun is what its sentences call the run.
+type page struct {
+	Title, Noun, Hosts, Failure string
+	Headlines                   []headline
+	Gates                       []fact
+	FindingsTitle               string
+	Findings                    []string
+	Charts                      []chart
+	Sections                    []section
+}
+
+func (p page) write(w io.Writer) error {
+	layout, err := template.New("page").Parse(pageTemplate)
 	if err != nil {
 		return err
 	}
-	return page.Execute(w, map[string]any{
-		"Peer":      Printable(res.Peer),
-		"Failure":   failure(res),
-		"Headlines": headlines(res),
-		"Gates":     gates(res).Facts,
-		"Findings":  findings(res),
-		"Charts":    slices.DeleteFunc(charts(res), func(c chart) bool { return len(c.Lines) == 0 }),
-		"Sections":  sections(res),
-	})
+	p.Charts = slices.DeleteFunc(p.Charts, func(c chart) bool { return len(c.Lines) == 0 })
+	return layout.Execute(w, p)
+}
+
+// describeHosts leaves out a host that was not recorded.
+func describeHosts(client, peer string) string {
+	var parts []string
+	if client != "" {
+		parts = append(parts, "from "+client)
+	}
+	if peer != "" {
+		parts = append(parts, "to "+peer)
+	}
+	return Printable(strings.Join(parts, " "))
 }
 
 func charts(res *speedtest.Result) []chart {

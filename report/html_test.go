@@ -26,6 +26,28 @@ func TestPageIsSelfContained(t *testing.T) {
 	}
 }
 
+func TestPageNamesBothHosts(t *testing.T) {
+	res := sample(2)
+	res.Client, res.Peer = "<laptop>", "tcp example.net:9000"
+	if want := "<h1>Speed test <span>from &lt;laptop&gt; to tcp example.net:9000</span>"; !strings.Contains(render(t, "html", res), want) {
+		t.Errorf("the page lacks %q", want)
+	}
+}
+
+func TestFewLabelsAreLeftOnANarrowScreen(t *testing.T) {
+	for seconds := 1; seconds < 40; seconds++ {
+		c, shown := charts(sample(seconds))[0], 0
+		for i := range c.XTicks {
+			if !c.Crowded(i) {
+				shown++
+			}
+		}
+		if shown < 3 || shown > narrowLabels {
+			t.Errorf("%d s: %d labels of %v", seconds, shown, c.XTicks)
+		}
+	}
+}
+
 func TestStreamTestClaimsNothingAboutLoss(t *testing.T) {
 	res := sample(2)
 	res.Settings.Mode = speedtest.TCP
@@ -39,10 +61,10 @@ func TestChartsShareATimeAxis(t *testing.T) {
 	res.Latency.Intervals = res.Latency.Intervals[:5]
 	all := charts(res)
 	// 100 Mbit/s is the top of its axis for all ten seconds; the probes end half-way.
-	if path := all[0].Lines[0].Path; !strings.HasPrefix(path, "M84.0 10.0H") || !strings.HasSuffix(path, "V10.0H940.0") {
+	if path := all[0].Lines[0].Path; !strings.HasPrefix(path, "M0.0 10.0H") || !strings.HasSuffix(path, "V10.0H1000.0") {
 		t.Errorf("throughput: %s", path)
 	}
-	if path := all[1].Lines[0].Path; !strings.HasPrefix(path, "M84.0 ") || !strings.HasSuffix(path, "H512.0") {
+	if path := all[1].Lines[0].Path; !strings.HasPrefix(path, "M0.0 ") || !strings.HasSuffix(path, "H500.0") {
 		t.Errorf("latency: %s", path)
 	}
 }
@@ -75,10 +97,10 @@ func TestDayLongPageIsSmallAndShowsOneBadSecond(t *testing.T) {
 		t.Errorf("the page takes %d bytes", size)
 	}
 	all := charts(res)
-	if dip := "M512.0 " + all[0].YTicks[0].At + "H"; strings.Count(all[0].Lines[0].Band, " "+all[0].YTicks[0].At+"H") != 1 || !strings.Contains(all[0].Lines[0].Band, dip) {
+	if dip := "M500.0 " + all[0].YTicks[0].At + "H"; strings.Count(all[0].Lines[0].Band, " "+all[0].YTicks[0].At+"H") != 1 || !strings.Contains(all[0].Lines[0].Band, dip) {
 		t.Errorf("the band should reach zero once, at noon: %s", all[0].Lines[0].Band)
 	}
-	if top := all[1].YTicks[len(all[1].YTicks)-1]; top.Label != "4 s" || !strings.Contains(all[1].Lines[0].Band, "V"+top.At+"H298.0") {
+	if top := all[1].YTicks[len(all[1].YTicks)-1]; top.Label != "4 s" || !strings.Contains(all[1].Lines[0].Band, "V"+top.At+"H250.0") {
 		t.Errorf("the band should reach 4 s at six o'clock: %v %s", top, all[1].Lines[0].Band)
 	}
 }
