@@ -20,13 +20,16 @@ type Tuning struct {
 	SocketBuffer int
 	TOS          byte
 	NoFastPaths  bool
+	// Nagle and KernelRate, in bits per second, are for TCP.
+	Nagle      bool
+	KernelRate uint64
 	// Brief is set if all that the line carries fits in any congestion control's first window.
 	Brief bool
 }
 
 // An OptionError reports a socket option that could not be applied.
 type OptionError struct {
-	// Option is Congestion, SocketBuffer or DSCP.
+	// Option is DSCP, or else the name of a field of [Tuning].
 	Option string
 	Err    error
 }
@@ -49,7 +52,7 @@ func (l *Line) Configure(t Tuning) error {
 		sock.ResumeDefault(l.socket)
 	}
 	// Linux goes on pacing a socket that has once run BBR.
-	paced := !t.NoFastPaths && (sock.IsBBR(t.Congestion) || sock.IsBBR(sock.Congestion(l.socket)))
+	paced := !t.NoFastPaths && (t.KernelRate != 0 || sock.IsBBR(t.Congestion) || sock.IsBBR(sock.Congestion(l.socket)))
 	for _, option := range []struct {
 		name   string
 		wanted bool
@@ -58,6 +61,8 @@ func (l *Line) Configure(t Tuning) error {
 		{"Congestion", t.Congestion != "", func() error { return sock.SetCongestion(l.socket, t.Congestion) }},
 		{"SocketBuffer", t.SocketBuffer != 0, func() error { return l.setBuffers(t.SocketBuffer) }},
 		{"DSCP", t.TOS != 0, func() error { return l.setTOS(t.TOS) }},
+		{"Nagle", t.Nagle, func() error { return sock.SetNagle(l.socket) }},
+		{"KernelRate", t.KernelRate != 0, func() error { return sock.SetPacingRate(l.socket, t.KernelRate) }},
 	} {
 		if !option.wanted {
 			continue

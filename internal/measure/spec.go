@@ -59,6 +59,8 @@ type Spec struct {
 	PayloadSize     int
 	// Rate is in payload bits per second, or 0 for no limit.
 	Rate uint64
+	// Burst, if it is over 1, is how many paced frames go together.
+	Burst int
 	// Lossy is set if frames may be lost, repeated or reordered, and OverStream if the
 	// line is nevertheless a stream at this end.
 	Lossy, OverStream bool
@@ -68,6 +70,10 @@ type Spec struct {
 	// Plain is set if the peer can be told no more than a duration, a warm-up and an
 	// interval of the Options, and sends no keepalives.
 	Plain bool
+	// Controlled is set if a connection of its own controls the test, and each direction of
+	// a stream has a line that carries only data. A receiver then times the warm-up
+	// itself, and stops counting when it is told to, whatever is still on its way.
+	Controlled bool
 	Options
 }
 

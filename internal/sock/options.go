@@ -2,7 +2,9 @@ package sock
 
 import (
 	"fmt"
+	"net"
 	"syscall"
+	"time"
 )
 
 // SetTOS sets the IPv4 TOS or IPv6 traffic class byte, which is the DSCP
@@ -33,3 +35,25 @@ func SetFastOpenListen(c syscall.Conn) error { return set(c, "TCP Fast Open", se
 // CheckMultipath returns an error unless c is a Multipath TCP socket. Package
 // net makes a plain one without a word where the system has none.
 func CheckMultipath(c syscall.Conn) error { return set(c, "Multipath TCP", checkMultipath) }
+
+// SetNagle turns Nagle's algorithm on, if c is a TCP socket. Any other holds nothing back.
+func SetNagle(c syscall.Conn) error {
+	if tcp, ok := c.(*net.TCPConn); ok {
+		return tcp.SetNoDelay(false)
+	}
+	return nil
+}
+
+// SetPacingRate has the kernel space c's packets, to so many bits per second.
+func SetPacingRate(c syscall.Conn, rate uint64) error {
+	return set(c, "the kernel's pacing rate", func(fd descriptor) error { return setPacingRate(fd, rate/8) })
+}
+
+// A TCPState is what the kernel knows of a connection's sending. Sizes are in bytes.
+type TCPState struct {
+	Congestion              string
+	Retransmits, Acked      int64
+	Window, PeerWindow      int64
+	RTT, RTTVariation       time.Duration
+	MSS, PathMTU, Reordered int
+}

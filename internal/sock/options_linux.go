@@ -3,6 +3,7 @@ package sock
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"strconv"
 	"strings"
@@ -98,6 +99,13 @@ func setMark(fd descriptor, mark uint32) error {
 		return fmt.Errorf("%w; it needs CAP_NET_ADMIN", err)
 	}
 	return err
+}
+
+func setPacingRate(fd descriptor, bytesPerSecond uint64) error {
+	if bytesPerSecond < math.MaxInt32 { // all that a 32-bit system, or Linux before 4.20, takes
+		return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MAX_PACING_RATE, max(int(bytesPerSecond), 1))
+	}
+	return unix.SetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_MAX_PACING_RATE, bytesPerSecond)
 }
 
 func setDontFragment(fd descriptor) error {

@@ -26,6 +26,7 @@ func widenWindow(syscall.Conn, int) {}
 func setCongestion(descriptor, string) error { return errPlatform }
 func setInterface(descriptor, string) error  { return errPlatform }
 func setMark(descriptor, uint32) error       { return errPlatform }
+func setPacingRate(descriptor, uint64) error { return errPlatform }
 func setDontFragment(descriptor) error       { return errPlatform }
 func setFastOpenDial(descriptor) error       { return errPlatform }
 func setFastOpenListen(descriptor) error     { return errPlatform }
@@ -33,6 +34,9 @@ func checkMultipath(descriptor) error        { return errPlatform }
 
 // TCPPath returns nil: only Linux's TCP statistics are read.
 func TCPPath(syscall.Conn) *stats.Path { return nil }
+
+// StateOf returns nil too.
+func StateOf(syscall.Conn) *TCPState { return nil }
 
 // KeepAlivesAreInherited is known only of Linux.
 const KeepAlivesAreInherited = false

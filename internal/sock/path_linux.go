@@ -13,18 +13,41 @@ import (
 // TCPPath returns the kernel's figures for a TCP connection since it was
 // opened. It returns nil if c is anything else, is closed, or has none.
 func TCPPath(c syscall.Conn) *stats.Path {
-	var path *stats.Path
-	_ = control(c, func(fd descriptor) error { // path stays nil
+	info, congestion := tcpInfo(c)
+	if info == nil {
+		return nil
+	}
+	path := pathOf(info)
+	path.Congestion = congestion
+	return path
+}
+
+// StateOf returns nil where [TCPPath] does.
+func StateOf(c syscall.Conn) *TCPState {
+	info, congestion := tcpInfo(c)
+	if info == nil {
+		return nil
+	}
+	return &TCPState{
+		Congestion: congestion, Retransmits: int64(info.Total_retrans), Acked: int64(info.Bytes_acked),
+		Window: int64(info.Snd_cwnd) * int64(info.Snd_mss), PeerWindow: int64(info.Snd_wnd),
+		RTT: microseconds(uint64(info.Rtt)), RTTVariation: microseconds(uint64(info.Rttvar)),
+		MSS: int(info.Snd_mss), PathMTU: int(info.Pmtu), Reordered: int(info.Reord_seen),
+	}
+}
+
+func tcpInfo(c syscall.Conn) (known *unix.TCPInfo, congestion string) {
+	_ = control(c, func(fd descriptor) error { // known stays nil
 		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
 		// gVisor leaves a connection's segment size blank, and its counts too.
 		if err != nil || info.Snd_mss == 0 && info.State != unix.BPF_TCP_LISTEN {
 			return err
 		}
-		path = pathOf(info)
-		path.Congestion, err = unix.GetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION)
+		known = info
+		congestion, err = unix.GetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION)
 		return err
 	})
-	return path
+	return known, congestion
 }
 
 func pathOf(info *unix.TCPInfo) *stats.Path {
