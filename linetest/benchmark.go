@@ -10,6 +10,7 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/internal/cpu"
+	"github.com/speedtest/speedtest/internal/versus"
 	"github.com/speedtest/speedtest/stats"
 	"github.com/speedtest/speedtest/transport"
 )
@@ -70,7 +71,7 @@ func transfer(b *testing.B, d transport.Dialer, config speedtest.Config, n int, 
 		start()
 	}
 	res, err := run(b.Context(), d, config, defaultPatience, func(c *speedtest.Config, first transport.Line) {
-		c.PayloadSize = payloadOf(c, cmp.Or(datagramPayload(first), streamPayload))
+		c.PayloadSize = payloadOf(c, cmp.Or(versus.DatagramPayload(first), streamPayload))
 		c.Bytes = int64(n) * int64(c.PayloadSize)
 	})
 	unlucky := errors.Is(err, speedtest.ErrNoData) && n < fewPayloads && res.Settings.Mode == speedtest.UDP

@@ -11,6 +11,7 @@ import (
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/internal/sock"
+	"github.com/speedtest/speedtest/internal/versus"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -102,12 +103,12 @@ func (o *Options) send(ctx context.Context, d transport.Dialer) (res *speedtest.
 	}
 	config, patience := o.config(), cmp.Or(o.Patience, defaultPatience)
 	if o.holds() {
-		d = wrapLines(d, func(line transport.Line) transport.Line {
+		d = versus.WrapLines(d, func(line transport.Line) transport.Line {
 			return holdBack(line, min(o.duration(line)*4/5, patience/2)) // while data still flows
 		})
 	}
 	res, err = run(ctx, d, config, patience, func(c *speedtest.Config, first transport.Line) {
-		c.PayloadSize, datagrams = payloadOf(c, datagramPayload(first)), lineconn.IsDatagram(first)
+		c.PayloadSize, datagrams = payloadOf(c, versus.DatagramPayload(first)), lineconn.IsDatagram(first)
 		if o.holds() {
 			c.Duration = o.duration(first)
 		}

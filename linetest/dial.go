@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest"
-	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/internal/udp"
@@ -17,15 +16,6 @@ import (
 
 // abort closes a line as a test does, with a past deadline first.
 func abort(conn transport.Line) { _ = lineconn.Abort(lineconn.Of(conn)) }
-
-// datagramPayload returns the default payload for a datagram line, and 0 for a
-// stream.
-func datagramPayload(conn transport.Line) int {
-	if !lineconn.IsDatagram(conn) {
-		return 0
-	}
-	return max(lineconn.MaxDatagram(conn, udp.SafePayload)-frame.HeaderSize, 1)
-}
 
 // payloadOf returns a test's payload size, given the default for bulk data.
 func payloadOf(c *speedtest.Config, bulk int) int {
@@ -85,19 +75,4 @@ func (p *primedDialer) discard() {
 	if !p.taken.Swap(true) {
 		go p.first.Close()
 	}
-}
-
-// wrapLines passes each of a dialer's lines through wrap. It leaves a nil dialer
-// nil, for the test to refuse.
-func wrapLines(d transport.Dialer, wrap func(transport.Line) transport.Line) transport.Dialer {
-	if d == nil {
-		return nil
-	}
-	return lineconn.DialerOf(d).Over("", func(_ context.Context, dial func() (transport.Line, error)) (transport.Line, error) {
-		conn, err := dial()
-		if err != nil {
-			return nil, err
-		}
-		return wrap(conn), nil
-	})
 }

@@ -6,8 +6,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest"
-	"github.com/speedtest/speedtest/internal/lineconn"
-	"github.com/speedtest/speedtest/internal/udp"
+	"github.com/speedtest/speedtest/internal/versus"
 	"github.com/speedtest/speedtest/stats"
 	"github.com/speedtest/speedtest/transport"
 )
@@ -22,51 +21,89 @@ const (
 
 // Overhead is [Benchmark] of tunnelled, beside the same traffic over direct. It
 // also reports direct-MB/s or direct-exchanges/s, and x-direct, the tunnel's rate as a
-// share of that.
+// share of that. From six rounds up, x-direct-low and x-direct-high are its 95% confidence
+// interval. If that includes 1, the benchmark could not tell the two apart.
 //
 // added-ns is how much longer the median round trip is through the tunnel. It is that of
 // the exchanges, or for bulk data that of small probes on an idle line. A plain server
 // answers none, and then it is left out.
 //
-// The two take turns, in up to 16 rounds on new lines. Both move each payload by
-// an ordinary Write, with [speedtest.Config.NoFastPaths], so direct-MB/s is below
+// The two take turns, in up to 16 rounds on new lines, and a coin toss decides which goes
+// first in each. Both move each payload by an ordinary Write,
+// with [speedtest.Config.NoFastPaths], so direct-MB/s is below
 // what Benchmark gives a bare socket. If either has datagram lines, both run in UDP
 // mode, and the default payload is one that fits both.
 func Overhead(b *testing.B, direct, tunnelled transport.Dialer, config speedtest.Config) {
 	b.Helper()
 	watch := newStopwatch(b)
 	config = commonConfig(b, unlimited(config), direct, tunnelled)
-	direct, tunnelled = wrapLines(direct, opaque), wrapLines(tunnelled, opaque)
+	direct, tunnelled = versus.WrapLines(direct, versus.Opaque), versus.WrapLines(tunnelled, versus.Opaque)
 
 	var without, with delivery
-	rounds := min(max(b.N/roundPayloads/max(config.Streams, 1), 1), maxRounds)
+	var rates, roundTrips []versus.Pair
+	rounds, toss := min(max(b.N/roundPayloads/max(config.Streams, 1), 1), maxRounds), versus.Coin(uint64(b.N))
 	for round := range rounds {
 		n := (b.N + round) / rounds
-		// Each side goes first in every other round.
-		for turn := range 2 {
-			if turn == round%2 {
-				without.add(transfer(b, direct, config, n, func() {}), n)
-			} else {
-				with.add(watch.transfer(tunnelled, config, n), n)
-			}
+		var before, after *speedtest.Result
+		if toss() {
+			after, before = watch.transfer(tunnelled, config, n), transfer(b, direct, config, n, func() {})
+		} else {
+			before, after = transfer(b, direct, config, n, func() {}), watch.transfer(tunnelled, config, n)
+		}
+		without.add(before, n)
+		with.add(after, n)
+		if rate := (versus.Pair{Before: rateOf(before, n), After: rateOf(after, n)}); rate.Before > 0 && rate.After > 0 {
+			rates = append(rates, rate)
+		}
+		if before.Exchanges != nil {
+			roundTrips = appendMedians(roundTrips, before.Exchanges.RTT, after.Exchanges.RTT)
 		}
 	}
+	if config.Workload == speedtest.Bulk && !config.Plain {
+		roundTrips = appendMedians(nil, idleRoundTrips(b, direct, config), idleRoundTrips(b, tunnelled, config))
+	}
+
 	watch.report(with)
 	if without.timed() && with.timed() {
 		b.ReportMetric(without.rate(), "direct-"+without.unit())
-		b.ReportMetric(with.rate()/without.rate(), "x-direct")
+		reportShare(b, with.rate()/without.rate(), rates)
 	}
-	before, after := without.roundTrips, with.roundTrips
-	if config.Workload == speedtest.Bulk && !config.Plain {
-		before, after = idleRoundTrips(b, direct, config), idleRoundTrips(b, tunnelled, config)
+	if roundTrips != nil {
+		b.ReportMetric(versus.Difference(roundTrips, 1).Estimate, "added-ns")
 	}
-	if before != nil && after != nil {
-		b.ReportMetric(float64(typical(after).P50-typical(before).P50), "added-ns")
+}
+
+// rateOf returns that of one transfer of n payloads, or 0 if it has none.
+func rateOf(res *speedtest.Result, n int) float64 {
+	var d delivery
+	if d.add(res, n); !d.timed() {
+		return 0
+	}
+	return d.rate()
+}
+
+func appendMedians(pairs []versus.Pair, before, after *stats.Distribution) []versus.Pair {
+	if before == nil || after == nil {
+		return pairs
+	}
+	return append(pairs, versus.Pair{Before: float64(before.P50), After: float64(after.P50)})
+}
+
+// reportShare reports x-direct, and its interval if the rounds give one. The share is that
+// of the totals, which one slow round can move outside the interval. That is then widened.
+func reportShare(b *testing.B, share float64, rates []versus.Pair) {
+	b.ReportMetric(share, "x-direct")
+	if rates == nil {
+		return
+	}
+	if change := versus.Relative(rates, 1); change.Bounded() {
+		b.ReportMetric(min(1+change.Low, share), "x-direct-low")
+		b.ReportMetric(max(1+change.High, share), "x-direct-high")
 	}
 }
 
 // idleRoundTrips probes a path briefly, and returns nil if that fails.
-func idleRoundTrips(b *testing.B, d transport.Dialer, config speedtest.Config) []*stats.Distribution {
+func idleRoundTrips(b *testing.B, d transport.Dialer, config speedtest.Config) *stats.Distribution {
 	b.Helper()
 	probes, err := speedtest.Ping(b.Context(), speedtest.PingConfig{
 		Interval: 500 * time.Microsecond, Duration: 50 * time.Millisecond,
@@ -76,33 +113,25 @@ func idleRoundTrips(b *testing.B, d transport.Dialer, config speedtest.Config) [
 		b.Logf("linetest: added-ns is left out: %v", err)
 		return nil
 	}
-	return []*stats.Distribution{probes.RTT}
+	return probes.RTT
 }
 
 // commonConfig completes config to suit all the dialers. It opens a line of each,
 // to learn its kind.
 func commonConfig(b *testing.B, config speedtest.Config, dialers ...transport.Dialer) speedtest.Config {
 	b.Helper()
-	payload := streamPayload
 	for _, d := range dialers {
-		primed, err := prime(b.Context(), d, config, defaultPatience)
-		if err != nil {
+		if _, err := speedtest.NewClient(config, d); err != nil {
 			b.Fatalf("linetest: %v", err)
 		}
-		if fits := datagramPayload(primed.first.Line); fits > 0 {
-			config.Mode, payload = cmp.Or(config.Mode, speedtest.UDP), min(payload, fits)
-		}
-		primed.discard()
 	}
-	config.PayloadSize, config.NoFastPaths = payloadOf(&config, payload), true
+	fits, err := versus.CommonPayload(b.Context(), cmp.Or(config.ConnectTimeout, defaultPatience), dialers...)
+	if err != nil {
+		b.Fatalf("linetest: %v", err)
+	}
+	if fits > 0 {
+		config.Mode = cmp.Or(config.Mode, speedtest.UDP)
+	}
+	config.PayloadSize, config.NoFastPaths = payloadOf(&config, cmp.Or(fits, streamPayload)), true
 	return config
-}
-
-// opaque hides a kernel datagram socket's type, as a tunnel does. Even without fast
-// paths, a bare one would be given larger buffers and other system calls.
-func opaque(line transport.Line) transport.Line {
-	if _, declared := line.(transport.DatagramLine); !declared && lineconn.IsDatagram(line) {
-		return transport.AsDatagrams(line, udp.MaxPayload)
-	}
-	return line
 }

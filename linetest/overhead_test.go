@@ -3,6 +3,7 @@ package linetest
 import (
 	"context"
 	"net"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -24,6 +25,9 @@ func TestOverheadIsTheRatioOfDeliveredRates(t *testing.T) {
 		t.Errorf("the figures are %v", got.Extra)
 	}
 	wantMetric(t, got, "x-direct", got.Extra["MB/s"]/got.Extra["direct-MB/s"])
+	if _, given := got.Extra["x-direct-low"]; given {
+		t.Errorf("one round gives an interval: %v", got.Extra)
+	}
 }
 
 func TestOverheadGivesTheLatencyThatTheTunnelAdds(t *testing.T) {
@@ -83,6 +87,8 @@ func TestOverheadAsksTheSameOfBothSides(t *testing.T) {
 
 func TestOverheadAlternatesAndReportsOnlyTheTunnel(t *testing.T) {
 	const n = 20_003
+	// Each round has both sides, and each side goes first in some.
+	inRounds := regexp.MustCompile(`^((dt)+td|(td)+dt)(dt|td){8,14}$`)
 	var order strings.Builder
 	var payloads map[string]*atomic.Int64
 	side := func(b *testing.B, name string, allocations int) transport.Dialer {
@@ -108,13 +114,16 @@ func TestOverheadAlternatesAndReportsOnlyTheTunnel(t *testing.T) {
 		payloads = map[string]*atomic.Int64{}
 		Overhead(b, side(b, "d", 5), side(b, "t", 2), speedtest.Config{PayloadSize: 100})
 	})
-	if d, tunnel := payloads["d"].Load(), payloads["t"].Load(); d != n || tunnel != n || !strings.HasPrefix(order.String(), "dttddttd") {
+	if d, tunnel := payloads["d"].Load(), payloads["t"].Load(); d != n || tunnel != n || !inRounds.MatchString(order.String()) {
 		t.Errorf("%d payloads went direct and %d tunnelled, in the order %s", d, tunnel, &order)
 	}
 	if extra := got.AllocedBytesPerOp() - 2*64; got.AllocsPerOp() != 2 || extra > 32 {
 		t.Errorf("a tunnel with 2 allocations of 64 bytes shows %s", got.MemString())
 	}
 	wantMetric(t, got, "ns/op", 100*1e3/got.Extra["MB/s"])
+	if low, high := got.Extra["x-direct-low"], got.Extra["x-direct-high"]; !(0 < low && low <= got.Extra["x-direct"] && got.Extra["x-direct"] <= high && low < high) {
+		t.Errorf("16 rounds give the interval %v", got.Extra)
+	}
 }
 
 // BenchmarkOverheadOfNothing should read an x-direct of 1 in every case.

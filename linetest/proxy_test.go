@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/versus"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -135,7 +136,7 @@ func failBrokenRelays(t *testing.T) {
 // faulty gives a proxy's lines a fault, and takes their other methods away.
 func faulty(start starter, f fault) starter {
 	return func(tb testing.TB, target string) transport.Dialer {
-		return wrapLines(start(tb, target), func(line transport.Line) transport.Line {
+		return versus.WrapLines(start(tb, target), func(line transport.Line) transport.Line {
 			h := hook(line)
 			f(h, func() (int, error) { <-tb.Context().Done(); return 0, io.ErrClosedPipe })
 			if _, ok := line.(*net.UDPConn); ok {
@@ -177,7 +178,7 @@ func TestLeaksIgnoresTheRestOfTheProcess(t *testing.T) {
 		}
 	}()
 	v := verdictOf(t, "Leaks", func(tb testing.TB, target string) transport.Dialer {
-		return wrapLines(copying(plainCopy)(tb, target), func(line transport.Line) transport.Line {
+		return versus.WrapLines(copying(plainCopy)(tb, target), func(line transport.Line) transport.Line {
 			dialled <- struct{}{}
 			return line
 		})

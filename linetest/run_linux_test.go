@@ -7,11 +7,12 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/internal/sock"
+	"github.com/speedtest/speedtest/internal/versus"
 	"github.com/speedtest/speedtest/transport"
 )
 
 func TestEveryLineConnectsWithTheTestsCongestionControl(t *testing.T) {
-	spy := wrapLines(transport.TCP(Listen(t)), func(line transport.Line) transport.Line {
+	spy := versus.WrapLines(transport.TCP(Listen(t)), func(line transport.Line) transport.Line {
 		if got := sock.TCPPath(line.(*net.TCPConn)).Congestion; got != "reno" {
 			t.Errorf("a line connected with %s", got)
 		}
