@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/internal/versus"
 	"github.com/speedtest/speedtest/stats"
 )
 
@@ -18,6 +19,10 @@ type figure struct {
 
 // Compare writes two results side by side, as A and B, with the change from A
 // to B. It says so if either test failed, or if their settings differ.
+//
+// One run of each cannot show that two paths differ, so it gives no confidence interval.
+// It only says whether a change in rate stands out from the variation within the runs.
+// [survey.Compare] can show more.
 func Compare(w io.Writer, a, b *speedtest.Result) error {
 	var out strings.Builder
 	const row = "%-24s %15s %15s %12s\n"
@@ -30,6 +35,11 @@ func Compare(w io.Writer, a, b *speedtest.Result) error {
 		}
 		fmt.Fprintf(&out, row, before.label, before, after, change(before, after))
 	}
+	out.WriteString("\n")
+	for _, sentence := range variationWithin(a, b) {
+		hang(&out, "", sentence)
+	}
+	hang(&out, "", oneRunEach)
 	for i, res := range []*speedtest.Result{a, b} {
 		out.WriteString("\n" + "AB"[i:i+1] + "\n")
 		if reason := failure(res); reason != "" {
@@ -72,8 +82,10 @@ func change(before, after figure) string {
 	case after.value >= 10*before.value && before.value > 0:
 		return significant(after.value/before.value) + "x"
 	}
-	return fmt.Sprintf("%+.1f%%", 100*(after.value-before.value)/before.value)
+	return formatRelative(versus.Relative([]versus.Pair{{Before: before.value, After: after.value}}, 1).Estimate)
 }
+
+func formatRelative(change float64) string { return fmt.Sprintf("%+.1f%%", 100*change) }
 
 // figures lists the same labels for every result. An unknown figure has no format.
 func figures(res *speedtest.Result) []figure {

@@ -22,6 +22,17 @@ const maxSaved = 512 << 20
 // it does not know, and refuses a newer [speedtest.Schema] or a result from which
 // a figure has been removed, or in which a count or a time is negative.
 func Read(r io.Reader) (*speedtest.Result, error) {
+	saved, err := ReadAny(r)
+	res, single := saved.(*speedtest.Result)
+	if err == nil && !single {
+		err = errors.New("it sums up several tests, and is not the result of one")
+	}
+	return res, err
+}
+
+// ReadAny is [Read] for anything that the command saves. It returns a [*speedtest.Result]
+// or a [*survey.Comparison].
+func ReadAny(r io.Reader) (any, error) {
 	limited := &io.LimitedReader{R: transform.NewReader(r, unicode.BOMOverride(transform.Nop)), N: maxSaved + 1}
 	res, err := readValues(json.NewDecoder(limited))
 	if limited.N == 0 {
@@ -30,7 +41,7 @@ func Read(r io.Reader) (*speedtest.Result, error) {
 	return res, err
 }
 
-func readValues(decoder *json.Decoder) (*speedtest.Result, error) {
+func readValues(decoder *json.Decoder) (any, error) {
 	var value savedValue
 	for value.result == nil {
 		from := decoder.InputOffset()
@@ -55,11 +66,12 @@ func readValues(decoder *json.Decoder) (*speedtest.Result, error) {
 }
 
 // A savedValue is one JSON value of a file. Its result is nil for any other event.
-type savedValue struct{ result *speedtest.Result }
+type savedValue struct{ result any }
 
-func (v *savedValue) UnmarshalJSON(text []byte) error {
+func (v *savedValue) UnmarshalJSON(text []byte) (err error) {
 	var head struct {
 		Event   string
+		Kind    string
 		Schema  float64
 		Success *skipped
 	}
@@ -68,6 +80,10 @@ func (v *savedValue) UnmarshalJSON(text []byte) error {
 		return nil
 	}
 	if err := checkSchema(int(head.Schema)); err != nil {
+		return err
+	}
+	if head.Kind != "" {
+		v.result, err = decodeKind(head.Kind, text)
 		return err
 	}
 	if err := checkShape(text); err != nil {

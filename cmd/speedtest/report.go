@@ -4,10 +4,12 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/report"
+	"github.com/speedtest/speedtest/survey"
 )
 
 type reportCmd struct {
@@ -31,18 +33,17 @@ func (c *reportCmd) Run(con *console) error {
 	if c.B != "" && (c.outputFlags != outputFlags{} || c.Intervals || c.gateFlags != gateFlags{}) {
 		return usagef("output flags and gates apply to one result, not to a comparison")
 	}
-	res, err := readResult(c.A)
+	if c.B != "" {
+		return c.sideBySide(con)
+	}
+	saved, err := readSaved(c.A, report.ReadAny)
 	if err != nil {
 		return err
 	}
-	if c.B != "" {
-		other, err := readResult(c.B)
-		if err != nil {
-			return err
-		}
-		fmt.Fprintf(con.stdout, "A is %s\nB is %s\n\n", report.Printable(c.A), report.Printable(c.B))
-		return report.Compare(con.stdout, res, other)
+	if comparison, ok := saved.(*survey.Comparison); ok {
+		return c.showComparison(con, comparison)
 	}
+	res := saved.(*speedtest.Result)
 	var missed error
 	if c.gateFlags != (gateFlags{}) {
 		if missed = c.judge(res); exitCode(missed) == exitUsage {
@@ -73,16 +74,29 @@ func (c *reportCmd) Run(con *console) error {
 	return errors.Join(err, html.write(res), missed)
 }
 
-func readResult(path string) (res *speedtest.Result, err error) {
+func (c *reportCmd) sideBySide(con *console) error {
+	a, err := readSaved(c.A, report.Read)
+	if err != nil {
+		return err
+	}
+	b, err := readSaved(c.B, report.Read)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(con.stdout, "A is %s\nB is %s\n\n", report.Printable(c.A), report.Printable(c.B))
+	return report.Compare(con.stdout, a, b)
+}
+
+func readSaved[T any](path string, read func(io.Reader) (T, error)) (res T, err error) {
 	file := os.Stdin
 	if path != "-" {
 		if file, err = os.Open(path); err != nil {
-			return nil, usageError{err}
+			return res, usageError{err}
 		}
 		defer file.Close()
 	}
-	if res, err = report.Read(file); err != nil {
-		return nil, usagef("%s: %w", path, err)
+	if res, err = read(file); err != nil {
+		return res, usagef("%s: %w", path, err)
 	}
 	return res, nil
 }

@@ -17,6 +17,7 @@ type runCmd struct {
 	Address string `arg:"" optional:"" help:"The server: HOST, HOST:PORT, unix:PATH, ws://... or wss://... The default port is 9000. --exec may need none."`
 	portFlag
 	clientFlags
+	versusFlags `group:"Comparison"`
 }
 
 func (*runCmd) Help() string {
@@ -30,6 +31,7 @@ Examples:
 	speedtest run HOST --latency --html report.html
 	speedtest run HOST --tls --pin SHA256    # as "serve --tls" printed it
 	speedtest run HOST --proxy socks5h://127.0.0.1:1080
+	speedtest run HOST --proxy socks5h://127.0.0.1:1080 --versus direct
 	speedtest run --exec 'ssh HOST speedtest serve --stdio'
 	speedtest run HOST -J --min-rate 500M >result.json`
 }
@@ -38,6 +40,9 @@ Examples:
 func (c *runCmd) Validate() error { return c.needAddress(c.Address != "", c.portFlag) }
 
 func (c *runCmd) Run(ctx context.Context, con *console) error {
+	if c.comparing() {
+		return c.compare(ctx, con)
+	}
 	return c.test(ctx, con, c.streamsOnly(c.Address), func(ctx context.Context, _ speedtest.Config) (transport.Dialer, error) {
 		address, err := c.withPort(c.Address)
 		if err != nil {
