@@ -1,0 +1,349 @@
+package survey
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/line"
+	"github.com/speedtest/speedtest/internal/udp"
+	"github.com/speedtest/speedtest/internal/unitjson"
+	"github.com/speedtest/speedtest/transport"
+)
+
+// DatagramConfig describes a search for the largest datagram. The zero value searches the upload.
+type DatagramConfig struct {
+	// Direction is [speedtest.Upload], the default, or [speedtest.Download].
+	Direction speedtest.Direction
+	// MaxBytes caps the payload of all the trials together. By default there is no cap.
+	MaxBytes int64
+	// Key and ConnectTimeout are as in [speedtest.Config].
+	Key            []byte
+	ConnectTimeout time.Duration
+	// OnTrial is called with each size that was tried, from the goroutine that called
+	// [LargestDatagram].
+	OnTrial func(size int, fate Fate)
+}
+
+// A Fate is what becomes of datagrams of some size.
+type Fate string
+
+// The fates of a datagram.
+const (
+	// FateWhole means that it arrives, with no sign of having been fragmented.
+	FateWhole Fate = "whole"
+	// FateFragmented means that it arrives in IP fragments.
+	FateFragmented Fate = "fragmented"
+	// FateLost means that it is sent without an error, and never arrives.
+	FateLost Fate = "lost"
+	// FateRefused means that the line at one end does not take it.
+	FateRefused Fate = "refused"
+)
+
+// A DatagramResult is what [LargestDatagram] found.
+type DatagramResult struct {
+	// Size is the largest datagram that arrives whole. It is the entire UDP payload, so
+	// the path's MTU is 28 bytes more over IPv4, and 48 over IPv6. It is 0 after an error.
+	Size int `json:"size,omitzero"`
+	// MTU is that sum, if the line is plain UDP and the path set the limit.
+	MTU int `json:"mtu,omitzero"`
+	// Larger is the fate of a datagram of one byte more. It is empty if Size is 65,000,
+	// the most that a test can send.
+	Larger Fate `json:"larger,omitempty"`
+	// MayBeFragmented is set if neither end could have noticed fragments, which needs
+	// Linux. Size is then only the largest datagram that arrives.
+	MayBeFragmented bool `json:"may_be_fragmented,omitzero"`
+
+	// Trials, Bytes and Elapsed are what the search took: tests, payload sent, and time.
+	Trials  int           `json:"trials"`
+	Bytes   int64         `json:"bytes"`
+	Elapsed time.Duration `json:"seconds"`
+}
+
+// MarshalJSON implements [json.Marshaler].
+func (r DatagramResult) MarshalJSON() ([]byte, error) { return unitjson.Marshal(&r) }
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (r *DatagramResult) UnmarshalJSON(b []byte) error { return unitjson.Unmarshal(b, r) }
+
+// LargestDatagram finds the largest datagram that crosses a path whole in one direction,
+// to the byte. It goes by what arrives, so it needs no ICMP.
+//
+// It always returns a result, which after an error says only what the search took. On a
+// stream line the error matches [errors.ErrUnsupported].
+func LargestDatagram(ctx context.Context, config DatagramConfig, dialer transport.Dialer) (*DatagramResult, error) {
+	began, res := time.Now(), new(DatagramResult)
+	base := speedtest.Config{Direction: config.Direction, Key: config.Key, ConnectTimeout: config.ConnectTimeout}
+	runner, err := newTrialRunner(ctx, base, config.MaxBytes, dialer)
+	if err != nil {
+		return res, err
+	}
+	s := &sizeSearch{trialRunner: runner, onTrial: config.OnTrial, rate: firstPace, width: maxWidth, fates: map[int]Fate{}}
+	err = s.search(ctx)
+	spent, _, facts := s.state()
+	res.Trials, res.Bytes, res.Elapsed = s.trials, spent, time.Since(began)
+	if err != nil {
+		return res, err
+	}
+	res.Size, res.Larger = s.whole, s.fates[s.whole+1]
+	res.MayBeFragmented = facts.kernelUDP && !s.seesFragments
+	if facts.ipHeaders > 0 && res.Larger != "" && !res.MayBeFragmented {
+		res.MTU = res.Size + facts.ipHeaders
+	}
+	return res, nil
+}
+
+const (
+	smallestSize = frame.HeaderSize + 1
+	largestSize  = frame.HeaderSize + frame.MaxUDPPayload
+
+	// firstPace is the rate of the first few datagrams, whose arrival shows how slow the path is.
+	// Later trials together use half of what it carried, and leastPace at least.
+	firstPace = 20 * speedtest.MbitPerSecond
+	leastPace = 16 * speedtest.KbitPerSecond
+	// A round runs up to maxWidth trials at once, and as many as fit in roundTime. Each
+	// has about trialOverhead bytes of handshake and reports.
+	maxWidth      = 8
+	roundTime     = 400 * time.Millisecond
+	trialOverhead = 1000
+	// searchCopies of a size are enough to go on with. If they were lost by chance, that
+	// only costs time, since the answer is confirmed.
+	searchCopies = 2
+	// A confirmation sends confirmCopies of the size that was lost, over confirmTime or more,
+	// beside controlCopies of one byte less. It is repeated until the chance that
+	// random loss took them all is below maxDoubt.
+	confirmCopies, controlCopies = 7, 5
+	confirmTime                  = 100 * time.Millisecond
+	maxConfirmations             = 8
+	maxDoubt                     = 1e-5
+)
+
+// usualSizes are the limits of common paths, the likeliest first: Ethernet over IPv4 and IPv6,
+// and jumbo frames. A search tries each and one byte more, which often ends it at once.
+var usualSizes = []int{1472, 1452, 8972, 8952}
+
+// A sizeSearch narrows the gap between the sizes that arrive whole and those that do not.
+// An arrival is proof, and a loss only a hint until it is confirmed.
+type sizeSearch struct {
+	*trialRunner
+	onTrial func(int, Fate)
+
+	rate  speedtest.Rate // of a round's trials together
+	width int
+
+	whole         int          // the largest size that has arrived whole
+	fates         map[int]Fate // of the larger sizes that have been tried
+	seesFragments bool
+	trials        int
+}
+
+// A sizeTrial is one test of one size.
+type sizeTrial struct {
+	size, copies int
+	rate         speedtest.Rate
+
+	fate Fate
+	flow *speedtest.Flow // nil if the size was refused
+	err  error
+}
+
+func (s *sizeSearch) search(ctx context.Context) error {
+	first := &sizeTrial{size: udp.SafePayload, copies: 4, rate: firstPace}
+	if err := s.round(ctx, first); err != nil {
+		return err
+	}
+	if s.rate = speedtest.MbitPerSecond / 2; first.flow != nil && first.flow.Rate > 0 {
+		s.rate = max(first.flow.Rate/2, leastPace)
+	}
+	for {
+		if trials := s.nextRound(); len(trials) > 0 {
+			if err := s.round(ctx, trials...); err != nil {
+				return err
+			}
+			continue
+		}
+		if s.whole == 0 {
+			return fmt.Errorf("%w whole, of datagrams of any size", speedtest.ErrNoData)
+		}
+		if s.fates[s.whole+1] != FateLost {
+			return nil
+		}
+		if confirmed, err := s.confirm(ctx); confirmed || err != nil {
+			return err
+		}
+	}
+}
+
+// nextRound returns trials that split the gap, or none if it is closed.
+func (s *sizeSearch) nextRound() (trials []*sizeTrial) {
+	low, high := max(s.whole, smallestSize-1), largestSize+1
+	if len(s.fates) > 0 {
+		high = slices.Min(slices.Collect(maps.Keys(s.fates)))
+	}
+	if high-low <= 1 {
+		return nil
+	}
+	var sizes []int
+	for width := s.width; width > 0; width-- {
+		sizes = s.sizesBetween(low, high, width)
+		bytes := 0
+		for _, size := range sizes {
+			bytes += searchCopies*size + trialOverhead
+		}
+		if float64(bytes) <= float64(s.rate)/8*roundTime.Seconds() {
+			break
+		}
+	}
+	for _, size := range sizes {
+		trials = append(trials, &sizeTrial{size: size, copies: searchCopies, rate: s.rate / speedtest.Rate(len(sizes))})
+	}
+	return trials
+}
+
+// sizesBetween returns up to n sizes above low and below high.
+func (s *sizeSearch) sizesBetween(low, high, n int) (sizes []int) {
+	add := func(size int) {
+		if size > low && size < high && len(sizes) < n && !slices.Contains(sizes, size) {
+			sizes = append(sizes, size)
+		}
+	}
+	// Large datagrams wait until those a step smaller have arrived.
+	_, _, facts := s.state()
+	ceiling := min(facts.maxDatagram, largestSize)
+	for _, usual := range usualSizes {
+		if usual < ceiling && usual >= low && usual < high && (facts.ipHeaders == 0 || (usual+facts.ipHeaders)%500 == 0) {
+			ceiling = usual
+			break
+		}
+	}
+	add(ceiling)
+	add(ceiling + 1)
+	top := min(ceiling, high)
+	if top == ceiling && ceiling > usualSizes[0] && ceiling < high {
+		return sizes
+	}
+	for i, parts := 1, n-len(sizes)+1; i < parts; i++ {
+		add(low + (i*(top-low)+parts-1)/parts)
+	}
+	return sizes
+}
+
+// confirm reports whether datagrams of one byte more than have arrived are lost for their size.
+func (s *sizeSearch) confirm(ctx context.Context) (bool, error) {
+	size := s.whole + 1
+	var lost, controls, controlsLost int64
+	bits := float64(8 * size * (confirmCopies + controlCopies))
+	rate := min(s.rate, speedtest.Rate(bits/confirmTime.Seconds()))
+	for range maxConfirmations {
+		const all = confirmCopies + controlCopies
+		larger := &sizeTrial{size: size, copies: confirmCopies, rate: rate * confirmCopies / all}
+		control := &sizeTrial{size: size - 1, copies: controlCopies, rate: rate * controlCopies / all}
+		if err := s.round(ctx, larger, control); err != nil || larger.fate != FateLost {
+			return false, err
+		}
+		lost += larger.flow.Sender.Packets
+		if flow := control.flow; flow != nil {
+			controls, controlsLost = controls+flow.Sender.Packets, controlsLost+max(flow.Sender.Packets-flow.Receiver.Packets, 0)
+		}
+		// The rule of succession, since a few datagrams cannot show that nothing is lost.
+		if math.Pow(float64(controlsLost+1)/float64(controls+2), float64(lost)) < maxDoubt {
+			return true, nil
+		}
+		if control.fate != FateWhole {
+			rate = max(rate/2, leastPace)
+		}
+	}
+	return false, fmt.Errorf("the path lost %d of %d datagrams of %d bytes, which is too many to tell whether larger ones cross", controlsLost, controls, size-1)
+}
+
+// round runs trials, at once if the server has room, and takes in their outcomes.
+func (s *sizeSearch) round(ctx context.Context, trials ...*sizeTrial) error {
+	if s.width > 1 {
+		var running sync.WaitGroup
+		for _, t := range trials {
+			running.Go(func() { s.try(ctx, t, len(trials) == 1) })
+		}
+		running.Wait()
+	}
+	for _, t := range trials {
+		if len(trials) > 1 && errors.Is(t.err, speedtest.ErrBusy) || t.fate == "" && t.err == nil {
+			s.width = 1
+			s.try(ctx, t, true)
+		}
+		if t.err != nil {
+			return t.err
+		}
+		s.note(t)
+	}
+	return nil
+}
+
+func (s *sizeSearch) note(t *sizeTrial) {
+	if s.trials++; s.onTrial != nil {
+		s.onTrial(t.size, t.fate)
+	}
+	// The platforms that count a socket's drops are those that report fragments.
+	s.seesFragments = s.seesFragments || t.fate == FateFragmented || t.flow != nil && t.flow.Receiver.LocalDrops != nil
+	if t.fate != FateWhole {
+		s.fates[t.size] = t.fate
+	} else if t.size > s.whole {
+		s.whole = t.size
+	}
+	maps.DeleteFunc(s.fates, func(size int, _ Fate) bool { return size <= s.whole })
+}
+
+// try fills in the outcome of a trial.
+func (s *sizeSearch) try(ctx context.Context, t *sizeTrial, patient bool) {
+	config := s.base
+	config.PayloadSize = t.size - frame.HeaderSize
+	config.Interval = 250 * time.Millisecond
+	var res *speedtest.Result
+	for t.err = errNewLimit; errors.Is(t.err, errNewLimit); {
+		_, limits, _ := s.state()
+		config.Rate = min(t.rate, limits.rate)
+		gap := float64(config.PayloadSize) * 8e9 / float64(config.Rate)
+		copies := max(min(int64(t.copies), limits.bytes/int64(config.PayloadSize)), 1)
+		config.Duration = min(time.Duration((float64(copies)-0.5)*gap), limits.duration)
+		res, t.err = s.run(ctx, config, patient)
+	}
+	if res == nil {
+		return
+	}
+	switch t.flow = cmp.Or(res.Upload, res.Download); {
+	case res.Settings.OverStream:
+		t.err = fmt.Errorf("%w: a stream line has no largest datagram", errors.ErrUnsupported)
+	case refusesSize(t.err):
+		t.fate, t.flow, t.err = FateRefused, nil, nil
+	case t.err != nil && !errors.Is(t.err, speedtest.ErrNoData):
+	case t.flow.Receiver.Bytes == 0:
+		t.fate, t.err = FateLost, nil
+	case hasFinding(res, speedtest.FindingOverMTU):
+		t.fate = FateFragmented
+	default:
+		t.fate = FateWhole
+	}
+}
+
+// refusesSize reports whether err is either end's refusal of a datagram's size.
+func refusesSize(err error) bool {
+	if bad, ok := errors.AsType[*speedtest.ConfigError](err); ok {
+		return bad.Field == "PayloadSize"
+	}
+	if peer, ok := errors.AsType[*speedtest.PeerError](err); ok {
+		return strings.Contains(peer.Reason, "datagram")
+	}
+	return errors.As(err, new(*line.SizeError))
+}
+
+func hasFinding(res *speedtest.Result, code string) bool {
+	return slices.ContainsFunc(res.Findings, func(f speedtest.Finding) bool { return f.Code == code })
+}

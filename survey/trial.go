@@ -1,0 +1,220 @@
+package survey
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/internal/line"
+	"github.com/speedtest/speedtest/internal/lineconn"
+	"github.com/speedtest/speedtest/internal/udp"
+	"github.com/speedtest/speedtest/stats"
+	"github.com/speedtest/speedtest/transport"
+)
+
+// ErrMaxBytes means that the cap on bytes ran out before a search had an answer.
+var ErrMaxBytes = errors.New("the cap on bytes is used up")
+
+// A busy server is asked again every busyPause, for busyPatience. It may only have
+// yet to notice the end of the trial before.
+const (
+	busyPause    = 50 * time.Millisecond
+	busyPatience = 3 * time.Second
+)
+
+// A trialRunner runs the short tests of one search, within the caller's cap on bytes
+// and the server's limits. It is safe for concurrent use.
+type trialRunner struct {
+	// base has the settings that all the trials share.
+	base     speedtest.Config
+	dialer   transport.Dialer
+	maxBytes int64
+
+	mu     sync.Mutex
+	spent  int64
+	limits serverLimits
+	line   lineFacts
+}
+
+// lineFacts are what a dialer's lines show of themselves.
+type lineFacts struct {
+	// maxDatagram is the declared limit, or 0 on a stream.
+	maxDatagram int
+	// ipHeaders is the size of the IP and UDP headers round a datagram, or 0 if that is unknown.
+	ipHeaders int
+	kernelUDP bool
+}
+
+func newTrialRunner(ctx context.Context, base speedtest.Config, maxBytes int64, dialer transport.Dialer) (*trialRunner, error) {
+	base.Direction, base.Mode = cmp.Or(base.Direction, speedtest.Upload), speedtest.UDP
+	switch _, err := speedtest.NewClient(base, dialer); {
+	case err != nil:
+		return nil, err
+	case base.Direction == speedtest.Bidirectional:
+		return nil, &speedtest.ConfigError{Field: "Direction", Problem: "a search takes one direction at a time"}
+	case maxBytes < 0:
+		return nil, &speedtest.ConfigError{Field: "MaxBytes", Problem: fmt.Sprint(maxBytes, " is negative")}
+	}
+	pinned, err := pinAddress(ctx, base, lineconn.DialerOf(dialer))
+	if err != nil {
+		return nil, err
+	}
+	r := &trialRunner{base: base, maxBytes: cmp.Or(maxBytes, math.MaxInt64), limits: noServerLimits}
+	r.dialer = pinned.Over("", func(_ context.Context, dial func() (io.ReadWriteCloser, error)) (io.ReadWriteCloser, error) {
+		conn, err := dial()
+		if err == nil {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.line = factsOf(conn)
+		}
+		return conn, err
+	})
+	return r, nil
+}
+
+// pinAddress returns a dialer of one of a name's addresses, so that every trial takes
+// the same path.
+func pinAddress(ctx context.Context, base speedtest.Config, d *lineconn.Dialer) (*lineconn.Dialer, error) {
+	at := func(addrs ...netip.AddrPort) *lineconn.Dialer {
+		pinned := *d
+		pinned.Resolve = func(context.Context) ([]netip.AddrPort, error) { return addrs, nil }
+		return &pinned
+	}
+	if d.Resolve == nil {
+		return d, nil
+	}
+	addrs, _ := d.Resolve(ctx) // the first dial then gives the error
+	if len(addrs) < 2 {
+		return at(addrs...), nil
+	}
+	ping := speedtest.PingConfig{Duration: 1, Key: base.Key, ConnectTimeout: base.ConnectTimeout}
+	return line.Reach(ctx, at(addrs...), new(line.Route), func(ctx context.Context, addr netip.AddrPort) (*lineconn.Dialer, error) {
+		_, err := speedtest.Ping(ctx, ping, at(addr))
+		if errors.Is(err, speedtest.ErrPlainPeer) || errors.Is(err, speedtest.ErrNoData) || errors.As(err, new(*speedtest.PeerError)) {
+			err = nil // each comes after an answer
+		}
+		return at(addr), err
+	}, func(*lineconn.Dialer) {})
+}
+
+func factsOf(conn transport.Line) lineFacts {
+	const overIPv4, overIPv6 = 20 + 8, 40 + 8
+	facts := lineFacts{maxDatagram: lineconn.MaxDatagram(conn, udp.MaxPayload)}
+	_, facts.kernelUDP = conn.(*net.UDPConn)
+	// Any other line, such as QUIC's or a proxy's, has headers of its own.
+	if _, bare := conn.(net.PacketConn); bare {
+		if peer, ok := lineconn.Of(conn).RemoteAddr().(*net.UDPAddr); ok {
+			if facts.ipHeaders = overIPv6; peer.IP.To4() != nil {
+				facts.ipHeaders = overIPv4
+			}
+		}
+	}
+	return facts
+}
+
+// run runs one test. It returns [errNewLimit] if the test is over a limit that the
+// server has now named. While the server is busy it tries again, if patient is set.
+func (r *trialRunner) run(ctx context.Context, config speedtest.Config, patient bool) (*speedtest.Result, error) {
+	client, err := speedtest.NewClient(config, r.dialer)
+	if err != nil {
+		return nil, err
+	}
+	most := plannedBytes(config.Rate, config.Duration, config.PayloadSize)
+	if !r.spend(most) {
+		return nil, ErrMaxBytes
+	}
+	res, err := client.Run(ctx)
+	for began := time.Now(); patient && errors.Is(err, speedtest.ErrBusy) && time.Since(began) < busyPatience; {
+		time.Sleep(busyPause)
+		res, err = client.Run(ctx)
+	}
+	r.spend(min(sentAtMost(res, err), most) - most)
+	if refusal, ok := errors.AsType[*speedtest.PeerError](err); ok && errors.Is(err, speedtest.ErrRefused) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.limits.learn(refusal.Reason, config.Rate) {
+			return res, fmt.Errorf("%w%w", errNewLimit, err)
+		}
+	}
+	return res, err
+}
+
+// errNewLimit adds nothing to the text of the refusal that it marks.
+var errNewLimit = errors.New("")
+
+// plannedBytes returns the most payload that a paced test sends.
+func plannedBytes(rate speedtest.Rate, length time.Duration, payload int) int64 {
+	size := float64(cmp.Or(payload, udp.SafePayload))
+	return int64(math.Ceil(float64(rate)/8*length.Seconds()/size) * size)
+}
+
+// sentAtMost bounds the payload of a test. A download that was cut short goes on until
+// the server hears of it.
+func sentAtMost(res *speedtest.Result, err error) int64 {
+	flow := cmp.Or(res.Upload, res.Download)
+	if res.Download != nil && len(res.Streams) > 0 && res.Streams[0].RTT != nil && res.Streams[0].Error != "" && !errors.As(err, new(*speedtest.PeerError)) {
+		return plannedBytes(res.Settings.Rate, time.Since(res.Start), res.Settings.PayloadSize)
+	}
+	return cmp.Or(flow, new(speedtest.Flow)).Sender.Bytes
+}
+
+// spend counts bytes against the cap, unless they would pass it.
+func (r *trialRunner) spend(bytes int64) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if bytes > r.maxBytes-r.spent {
+		return false
+	}
+	r.spent += bytes
+	return true
+}
+
+// state returns what the trials so far have spent and learned.
+func (r *trialRunner) state() (spent int64, limits serverLimits, facts lineFacts) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.spent, r.limits, r.line
+}
+
+// serverLimits are those on one test, as far as the server has named them.
+type serverLimits struct {
+	rate     speedtest.Rate
+	duration time.Duration
+	bytes    int64
+}
+
+var noServerLimits = serverLimits{speedtest.Unlimited, math.MaxInt64, math.MaxInt64}
+
+// A refusal has no field for the limit, so that is read from the reason.
+var limitInRefusal = regexp.MustCompile(`over the server's limit of (\d[^ ]*(?: .?bit/s)?)$`)
+
+// learn takes the reason why a test at some rate was refused, and reports whether it lowers a limit.
+func (l *serverLimits) learn(reason string, refused speedtest.Rate) bool {
+	found, before := limitInRefusal.FindStringSubmatch(reason), *l
+	if found == nil {
+		return false
+	}
+	if bytes, err := strconv.ParseInt(found[1], 10, 64); err == nil && bytes > 0 {
+		l.bytes = min(l.bytes, bytes)
+	} else if duration, err := time.ParseDuration(found[1]); err == nil && duration > 0 {
+		l.duration = min(l.duration, duration)
+	} else if rate, err := stats.ParseRate(found[1]); err == nil && rate >= speedtest.KbitPerSecond && strings.HasSuffix(found[1], "bit/s") {
+		// It has three digits, so it may have been rounded up.
+		if rate >= refused {
+			rate *= 0.995
+		}
+		l.rate = min(l.rate, rate)
+	}
+	return *l != before
+}
