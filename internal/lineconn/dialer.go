@@ -18,6 +18,8 @@ type Preset struct {
 	// the size of each Buffer could not change the window's scale.
 	Congestion string
 	Buffer     int
+	// MSS, if set, limits TCP's segments in both directions, since the handshake announces it.
+	MSS int
 	// Brief is set if the line will carry one exchange, and so needs no keepalives.
 	Brief bool
 	// Addr, if set, is the one to dial of the name's addresses.
@@ -29,6 +31,9 @@ type Preset struct {
 func (p Preset) Apply(c syscall.Conn) {
 	if p.Congestion != "" {
 		_ = sock.SetCongestion(c, p.Congestion)
+	}
+	if p.MSS > 0 {
+		_ = sock.SetMSS(c, p.MSS)
 	}
 	_ = sock.SetBuffers(c, p.Buffer, p.Buffer)
 }

@@ -26,6 +26,11 @@ func SetMark(c syscall.Conn, mark uint32) error {
 // SetDontFragment makes a datagram over the path MTU an error.
 func SetDontFragment(c syscall.Conn) error { return set(c, "don't-fragment", setDontFragment) }
 
+// SetMSS limits the segments of a TCP socket that is about to connect.
+func SetMSS(c syscall.Conn, size int) error {
+	return set(c, fmt.Sprintf("segment size %d", size), func(fd descriptor) error { return setMSS(fd, size) })
+}
+
 // SetFastOpenDial turns on TCP Fast Open for a socket that is about to connect.
 func SetFastOpenDial(c syscall.Conn) error { return set(c, "TCP Fast Open", setFastOpenDial) }
 

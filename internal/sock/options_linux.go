@@ -79,6 +79,10 @@ func setCongestion(fd descriptor, name string) error {
 	}
 }
 
+func setMSS(fd descriptor, size int) error {
+	return unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_MAXSEG, size)
+}
+
 func choices(setting string) string {
 	if names := sysctl(setting); names != "" {
 		return fmt.Sprintf(" (%s: %s)", setting, names)

@@ -25,6 +25,7 @@ func widenWindow(syscall.Conn, int) {}
 
 func setCongestion(descriptor, string) error { return errPlatform }
 func setInterface(descriptor, string) error  { return errPlatform }
+func setMSS(descriptor, int) error           { return errPlatform }
 func setMark(descriptor, uint32) error       { return errPlatform }
 func setPacingRate(descriptor, uint64) error { return errPlatform }
 func setDontFragment(descriptor) error       { return errPlatform }
