@@ -236,18 +236,21 @@ func (s *section) addReceiver(got stats.Received, settings speedtest.Settings, f
 }
 
 func (s *section) addProbes(label string, l *stats.Latency, settings speedtest.Settings) {
-	if l == nil {
-		return
+	if l != nil {
+		s.addRoundTrips(label, l.RTT, l.Sent, l.Lost, settings.CountsLoss())
 	}
-	probes := formatCountOf(l.Sent, "probe")
-	if l.RTT == nil {
+}
+
+func (s *section) addRoundTrips(label string, rtt *stats.Distribution, sent, lost int64, countsLoss bool) {
+	probes := formatCountOf(sent, "probe")
+	if rtt == nil {
 		s.addf(label, "no reply to %s", probes)
 		return
 	}
-	if settings.CountsLoss() || l.Lost > 0 {
-		probes = formatCount(l.Lost) + " of " + probes + " lost"
+	if countsLoss || lost > 0 {
+		probes = formatCount(lost) + " of " + probes + " lost"
 	}
-	s.addf(label, "p50 %s, p99 %s, max %s; %s", formatTime(l.RTT.P50), formatTime(l.RTT.P99), formatTime(l.RTT.Max), probes)
+	s.addf(label, "p50 %s, p99 %s, max %s; %s", formatTime(rtt.P50), formatTime(rtt.P99), formatTime(rtt.Max), probes)
 }
 
 // addOrigin says where and when a run was made, as far as that is known.

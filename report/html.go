@@ -22,7 +22,7 @@ var pageTemplate string
 func HTML(w io.Writer, res *speedtest.Result) error {
 	return page{
 		Title: "Speed test", Noun: "test", Hosts: describeHosts(res.Client, res.Peer), Failure: failure(res),
-		Headlines: headlines(res), Gates: gates(res).Facts, FindingsTitle: "Findings", Findings: findings(res),
+		Headlines: headlines(res), Gates: gates(res).Facts, Findings: findings(res),
 		Charts: charts(res), Sections: sections(res),
 	}.write(w)
 }
@@ -32,8 +32,7 @@ type page struct {
 	Title, Noun, Hosts, Failure string
 	Headlines                   []headline
 	Gates                       []fact
-	FindingsTitle               string
-	Findings                    []string
+	Verdict, Findings           []string
 	Charts                      []chart
 	Sections                    []section
 }
@@ -63,7 +62,7 @@ func charts(res *speedtest.Result) []chart {
 	if res.Exchanges != nil {
 		return exchangeCharts(res.Exchanges)
 	}
-	var rates, losses, retransmits, latencies []series
+	var rates, losses, retransmits []series
 	var end time.Duration
 	for direction, flow := range res.Flows {
 		var rate, loss, resent []step
@@ -71,7 +70,7 @@ func charts(res *speedtest.Result) []chart {
 		for _, i := range flow.Intervals {
 			end = max(end, i.End)
 			share, known := intervalLoss(i)
-			rate = append(rate, stepOf(i.Start, i.End, min(float64(i.Rate), maxCharted), true))
+			rate = append(rate, rateStep(i))
 			loss = append(loss, stepOf(i.Start, i.End, share, known && showsLoss(res.Settings, flow.Receiver.Lost)))
 			resent = append(resent, stepOf(i.Start, i.End, float64(orZero(i.Retransmits)), i.Retransmits != nil))
 			if i.Offered {
@@ -85,32 +84,47 @@ func charts(res *speedtest.Result) []chart {
 	}
 
 	latency := orZero(res.Latency)
-	var median, unanswered []step
+	var unanswered []step
 	for _, i := range latency.Intervals {
 		end = max(end, i.End)
-		rtt := orZero(i.RTT)
-		median = append(median, step{i.Start, i.End, float64(rtt.P50), float64(rtt.Min), float64(rtt.Max), i.RTT == nil})
 		share, known := stats.Received{Packets: i.Received, Lost: i.Sent - i.Received}.Loss()
 		unanswered = append(unanswered, stepOf(i.Start, i.End, share, known))
 	}
 	if end <= 0 {
 		return distribution(latency)
 	}
-	latencies = append(latencies, series{"median and range under load", "latency", condense(median)})
-	if idle := roundTrips(latency.Idle); idle != nil {
-		latencies = append(latencies, series{"idle median", "idle", []step{stepOf(0, end, float64(idle.P50), true)}})
-	}
 	if res.Settings.CountsLoss() || orZero(latency.Loaded).Lost > 0 {
 		losses = append(losses, series{"probes", "latency", condense(unanswered)})
 	}
 
 	overTime := []chart{
-		timeChart("Throughput", 210, end, 4, func(n float64) string { return stats.Rate(n).String() }, rates),
-		timeChart("Round-trip time", 190, end, 4, formatNanoseconds, latencies),
+		throughputChart(end, rates),
+		roundTripChart(end, "median and range under load", latency.Intervals, roundTrips(latency.Idle)),
 		timeChart("Loss", 110, end, 0.01, formatShare, losses),
 		timeChart("Retransmits in each interval, first hop", 110, end, 2, significant, retransmits),
 	}
 	return append(overTime, distribution(latency)...)
+}
+
+func rateStep(i stats.Interval) step {
+	return stepOf(i.Start, i.End, min(float64(i.Rate), maxCharted), true)
+}
+
+func throughputChart(end time.Duration, rates []series) chart {
+	return timeChart("Throughput", 210, end, 4, func(n float64) string { return stats.Rate(n).String() }, rates)
+}
+
+func roundTripChart(end time.Duration, name string, intervals []speedtest.LatencyInterval, idle *stats.Distribution) chart {
+	var median []step
+	for _, i := range intervals {
+		rtt := orZero(i.RTT)
+		median = append(median, step{i.Start, i.End, float64(rtt.P50), float64(rtt.Min), float64(rtt.Max), i.RTT == nil})
+	}
+	lines := []series{{name, "latency", condense(median)}}
+	if idle != nil {
+		lines = append(lines, series{"idle median", "idle", []step{stepOf(0, end, float64(idle.P50), true)}})
+	}
+	return timeChart("Round-trip time", 190, end, 4, formatNanoseconds, lines)
 }
 
 // maxCharted keeps an absurd rate in a file from overflowing an axis.

@@ -20,7 +20,9 @@ const (
 // A progress keeps a bar on the last line of a terminal, under what is printed.
 // It uses carriage returns alone, which every terminal understands.
 type progress struct {
-	plan  speedtest.Settings
+	plan speedtest.Settings
+	// draw returns the line, which is the bar by default. It is called under the lock.
+	draw  func() string
 	width int // of the terminal; there is no bar unless it is wide enough
 
 	mu      sync.Mutex
@@ -31,8 +33,12 @@ type progress struct {
 }
 
 func newProgress(w io.Writer, plan speedtest.Settings, width int) *progress {
-	return &progress{w: w, plan: plan, width: min(width, pageWidth), bytes: map[speedtest.Direction]int64{}}
+	p := &progress{w: w, plan: plan, width: min(width, pageWidth), bytes: map[speedtest.Direction]int64{}}
+	p.draw = p.bar
+	return p
 }
+
+func (p *progress) elapsed() time.Duration { return time.Since(p.started) }
 
 func (p *progress) start() {
 	p.mu.Lock()
@@ -47,7 +53,7 @@ func (p *progress) redraw() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.timer != nil {
-		fmt.Fprint(p.w, p.bar())
+		fmt.Fprint(p.w, p.draw())
 		p.timer.Reset(redrawEvery)
 	}
 }
@@ -73,7 +79,7 @@ func (p *progress) print(lines string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.timer != nil {
-		lines = p.blank() + lines + p.bar()
+		lines = p.blank() + lines + p.draw()
 	}
 	fmt.Fprint(p.w, lines)
 }
@@ -81,7 +87,7 @@ func (p *progress) print(lines string) {
 func (p *progress) blank() string { return "\r" + strings.Repeat(" ", p.width-1) + "\r" }
 
 func (p *progress) bar() string {
-	measured := time.Since(p.started) - p.plan.Warmup
+	measured := p.elapsed() - p.plan.Warmup
 	var done float64
 	var note string
 	if p.plan.Duration > 0 {

@@ -30,8 +30,8 @@ func Read(r io.Reader) (*speedtest.Result, error) {
 	return res, err
 }
 
-// ReadAny is [Read] for anything that the command saves. It returns a [*speedtest.Result]
-// or a [*survey.Comparison].
+// ReadAny is [Read] for anything that the command saves. It returns a [*speedtest.Result],
+// a [*survey.Result] or a [*survey.Comparison].
 func ReadAny(r io.Reader) (any, error) {
 	limited := &io.LimitedReader{R: transform.NewReader(r, unicode.BOMOverride(transform.Nop)), N: maxSaved + 1}
 	res, err := readValues(json.NewDecoder(limited))

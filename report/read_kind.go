@@ -15,6 +15,8 @@ func decodeKind(kind string, text []byte) (any, error) {
 	switch kind {
 	case survey.ComparisonKind:
 		saved = new(survey.Comparison)
+	case survey.Kind:
+		saved = new(survey.Result)
 	default:
 		return nil, fmt.Errorf("its kind is %q, which this version does not know: use a newer speedtest", kind)
 	}
@@ -26,5 +28,26 @@ func decodeKind(kind string, text []byte) (any, error) {
 	if err := json.Unmarshal(text, saved); err != nil {
 		return nil, describeDecodeError(err)
 	}
+	if res, ok := saved.(*survey.Result); ok {
+		return res, checkSurvey(res)
+	}
 	return saved, nil
+}
+
+// checkSurvey refuses a survey that lacks a key which its other keys imply, as checkOptional does a test.
+func checkSurvey(res *survey.Result) error {
+	sizes := orZero(res.MaxDatagram)
+	for i, size := range [...]int{sizes.Download, sizes.Upload} {
+		direction := downThenUp[i]
+		if size != orZero(res.MaxDatagram.Search(direction)).Size {
+			return fmt.Errorf(`its keys "max_datagram.%s" and "max_datagram.%[1]s_search.size" differ, or one is missing`, direction)
+		}
+		if found := res.UDPCapacity.Search(direction); found != nil && found.Rate == 0 {
+			return missingKey("udp_capacity." + string(direction) + ".bits_per_second")
+		}
+	}
+	if res.Success && len(res.Steps) == 0 {
+		return missingKey("steps") // the text has a line for each
+	}
+	return nil
 }

@@ -108,7 +108,7 @@ func (w *shapeWalker) value(k *key) (present bool, err error) {
 
 // signedKey matches the figures that are differences. An interval's loss falls when
 // packets prove only late.
-var signedKey = regexp.MustCompile(`added_us$|_with_clock_offset_us\.|\]\.lost_packets$|^changes\[\d+\]\.(estimate|interval\.)`)
+var signedKey = regexp.MustCompile(`added_(upstream_|downstream_)?us$|_with_clock_offset_us\.|\]\.lost_packets$|^changes\[\d+\]\.(estimate|interval\.)`)
 
 func (w *shapeWalker) checkSign(negative bool) error {
 	if negative && !signedKey.MatchString(w.here()) {

@@ -18,22 +18,30 @@ func Summary(w io.Writer, res *speedtest.Result) error {
 		b.WriteString("          The figures cover the test as far as it got.\n")
 	}
 	for _, h := range headlines(res) {
-		hang(&b, fmt.Sprintf("%-10s", h.Label), strings.TrimSpace(fmt.Sprintf("%-13s %s", h.Figure, h.Note)))
+		writeHeadline(&b, h)
 	}
 	if len(res.Gates) > 0 {
 		writeSection(&b, gates(res))
 	}
-	if len(res.Findings) > 0 {
-		b.WriteString("\nFindings\n")
-	}
-	for _, sentence := range findings(res) {
-		hang(&b, "  - ", sentence)
-	}
+	writeSentences(&b, "Findings", findings(res))
 	for _, s := range sections(res) {
 		writeSection(&b, s)
 	}
 	_, err := io.WriteString(w, b.String())
 	return err
+}
+
+func writeHeadline(b *strings.Builder, h headline) {
+	hang(b, fmt.Sprintf("%-10s", h.Label), strings.TrimSpace(fmt.Sprintf("%-13s %s", h.Figure, h.Note)))
+}
+
+func writeSentences(b *strings.Builder, title string, sentences []string) {
+	if len(sentences) > 0 {
+		b.WriteString("\n" + title + "\n")
+	}
+	for _, sentence := range sentences {
+		hang(b, "  - ", sentence)
+	}
 }
 
 func writeSection(b *strings.Builder, s section) {

@@ -36,11 +36,17 @@ func (f gateFlags) judge(res *speedtest.Result) (err error) {
 	}
 	var missed []error
 	for _, gate := range res.Gates {
-		if !gate.Met {
-			missed = append(missed, fmt.Errorf("--%s: %s", strings.ReplaceAll(gate.Name, "_", "-"), gate.Message))
-		}
+		missed = append(missed, missedGate(gate))
 	}
 	return errors.Join(missed...)
+}
+
+// missedGate is nil for a gate that was met.
+func missedGate(gate speedtest.Gate) error {
+	if gate.Met {
+		return nil
+	}
+	return fmt.Errorf("--%s: %s", strings.ReplaceAll(gate.Name, "_", "-"), gate.Message)
 }
 
 // A gateRate is a rate with a unit, and a gateTime a time with one. Read as bits

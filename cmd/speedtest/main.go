@@ -27,6 +27,7 @@ import (
 // field:"Name" lends its name to a ConfigError about that field.
 type cli struct {
 	Run      runCmd      `cmd:"" help:"Run a test against a server."`
+	Survey   surveyCmd   `cmd:"" help:"Find what a path can do, and what is wrong with it."`
 	Serve    serveCmd    `cmd:"" help:"Serve tests."`
 	Selftest selftestCmd `cmd:"" help:"Run a test against a server of its own."`
 	Ping     pingCmd     `cmd:"" help:"Measure latency and loss."`
@@ -46,6 +47,7 @@ Examples:
 	speedtest selftest                    # try it on this host
 	speedtest serve                       # on one host
 	speedtest run HOST                    # on another
+	speedtest survey HOST                 # what limits the path
 	speedtest run HOST -u -b 100M -R      # UDP download at 100 Mbit/s
 	speedtest run HOST --latency --html report.html`
 

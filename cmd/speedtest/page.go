@@ -3,12 +3,14 @@ package main
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/internal/wholefile"
 	"github.com/speedtest/speedtest/report"
+	"github.com/speedtest/speedtest/survey"
 )
 
 // A page is where --html goes. The zero value writes nothing.
@@ -50,11 +52,19 @@ func openPage(path string, inputs ...fs.FileInfo) (p page, err error) {
 }
 
 func (p page) write(res *speedtest.Result) error {
+	return p.render(func(w io.Writer) error { return report.HTML(w, res) })
+}
+
+func (p page) writeSurvey(res *survey.Result) error {
+	return p.render(func(w io.Writer) error { return report.SurveyHTML(w, res) })
+}
+
+func (p page) render(content func(io.Writer) error) error {
 	if p.path == "" {
 		return nil
 	}
 	var html bytes.Buffer
-	err := report.HTML(&html, res)
+	err := content(&html)
 	if err == nil && p.stream != nil {
 		_, err = html.WriteTo(p.stream)
 	} else if err == nil {
