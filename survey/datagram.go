@@ -59,8 +59,9 @@ type DatagramResult struct {
 	// Larger is the fate of a datagram of one byte more. It is empty if Size is 65,000,
 	// the most that a test can send.
 	Larger Fate `json:"larger,omitempty"`
-	// MayBeFragmented is set if neither end could have noticed fragments, which needs
-	// Linux. Size is then only the largest datagram that arrives.
+	// MayBeFragmented is set if Size is more than Ethernet carries whole, and fragments
+	// could have gone unnoticed: the client is not on Linux, or its socket is under a proxy or
+	// a tunnel. Size is then only the largest datagram that arrives.
 	MayBeFragmented bool `json:"may_be_fragmented,omitzero"`
 
 	// Trials, Bytes and Elapsed are what the search took: tests, payload sent, and time.
@@ -95,7 +96,7 @@ func LargestDatagram(ctx context.Context, config DatagramConfig, dialer transpor
 		return res, err
 	}
 	res.Size, res.Larger = s.whole, s.fates[s.whole+1]
-	res.MayBeFragmented = facts.kernelUDP && !s.seesFragments
+	res.MayBeFragmented = facts.hidesFragments && !s.sawFragments && res.Size > usualSizes[0]
 	if facts.ipHeaders > 0 && res.Larger != "" && !res.MayBeFragmented {
 		res.MTU = res.Size + facts.ipHeaders
 	}
@@ -140,10 +141,10 @@ type sizeSearch struct {
 	rate  speedtest.Rate // of a round's trials together
 	width int
 
-	whole         int          // the largest size that has arrived whole
-	fates         map[int]Fate // of the larger sizes that have been tried
-	seesFragments bool
-	trials        int
+	whole        int          // the largest size that has arrived whole
+	fates        map[int]Fate // of the larger sizes that have been tried
+	sawFragments bool
+	trials       int
 }
 
 // A sizeTrial is one test of one size.
@@ -291,8 +292,7 @@ func (s *sizeSearch) note(t *sizeTrial) {
 	if s.trials++; s.onTrial != nil {
 		s.onTrial(t.size, t.fate)
 	}
-	// The platforms that count a socket's drops are those that report fragments.
-	s.seesFragments = s.seesFragments || t.fate == FateFragmented || t.flow != nil && t.flow.Receiver.LocalDrops != nil
+	s.sawFragments = s.sawFragments || t.fate == FateFragmented
 	if t.fate != FateWhole {
 		s.fates[t.size] = t.fate
 	} else if t.size > s.whole {

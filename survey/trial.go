@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"regexp"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -18,6 +19,7 @@ import (
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/lineconn"
+	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/stats"
 	"github.com/speedtest/speedtest/transport"
@@ -53,7 +55,8 @@ type lineFacts struct {
 	maxDatagram int
 	// ipHeaders is the size of the IP and UDP headers round a datagram, or 0 if that is unknown.
 	ipHeaders int
-	kernelUDP bool
+	// hidesFragments is set for a line on a socket that does not report fragments.
+	hidesFragments bool
 }
 
 func newTrialRunner(ctx context.Context, base speedtest.Config, maxBytes int64, dialer transport.Dialer) (*trialRunner, error) {
@@ -111,7 +114,8 @@ func pinAddress(ctx context.Context, base speedtest.Config, d *lineconn.Dialer) 
 func factsOf(conn transport.Line) lineFacts {
 	const overIPv4, overIPv6 = 20 + 8, 40 + 8
 	facts := lineFacts{maxDatagram: lineconn.MaxDatagram(conn, udp.MaxPayload)}
-	_, facts.kernelUDP = conn.(*net.UDPConn)
+	_, kernelUDP := conn.(*net.UDPConn)
+	facts.hidesFragments = sock.Find(conn) != nil && (!kernelUDP || runtime.GOOS != "linux")
 	// Any other line, such as QUIC's or a proxy's, has headers of its own.
 	if _, bare := conn.(net.PacketConn); bare {
 		if peer, ok := lineconn.Of(conn).RemoteAddr().(*net.UDPAddr); ok {
