@@ -7,6 +7,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/stats"
 )
 
@@ -66,6 +67,10 @@ const (
 // DefaultDuration is the length of a test that sets neither Duration nor Bytes.
 const DefaultDuration = 10 * time.Second
 
+// Endless is the Duration of a bulk test that runs until its context ends, which is then no
+// failure. A server's limit on time still holds.
+const Endless time.Duration = math.MaxInt64
+
 // DefaultRequestSize is that of an exchange, in bytes.
 const DefaultRequestSize = 64
 
@@ -81,7 +86,7 @@ type Config struct {
 	Streams int
 
 	// Duration is the measured sending time. It defaults to 10 s, or to no limit
-	// if Bytes is set.
+	// if Bytes is set. It may be [Endless].
 	Duration time.Duration
 	// Bytes limits the payload of each direction, over all streams. Given with
 	// Duration, the first one reached ends the test. For exchanges, it counts the requests'.
@@ -218,7 +223,10 @@ func (c Config) withDefaults() Config {
 	c.Streams = cmp.Or(c.Streams, 1)
 	c.Interval = cmp.Or(c.Interval, time.Second)
 	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, 10*time.Second)
-	if c.Bytes == 0 {
+	if c.Duration == Endless && c.Workload == Bulk {
+		// Every server with the extension takes a limit on bytes in place of a time.
+		c.Duration, c.Bytes = 0, cmp.Or(c.Bytes, measure.Endless)
+	} else if c.Bytes == 0 {
 		c.Duration = cmp.Or(c.Duration, DefaultDuration)
 	}
 	c.Logger = orDiscard(c.Logger)

@@ -9,6 +9,7 @@ import (
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/control"
 	"github.com/speedtest/speedtest/internal/inert"
+	"github.com/speedtest/speedtest/internal/iperf"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/internal/spt1"
@@ -98,6 +99,8 @@ func (c *Config) needsExtension() string {
 		return "a test of exchanges"
 	case len(c.Key) > 0:
 		return "a key"
+	case c.Bytes == measure.Endless:
+		return "a test with no end"
 	case c.Bytes > 0:
 		return "a byte limit"
 	case c.Latency:
@@ -193,6 +196,9 @@ func settingsOf(spec *measure.Spec) Settings {
 	if spec.Lossy {
 		s.Mode = UDP
 	}
+	if s.Bytes == measure.Endless {
+		s.Bytes = 0
+	}
 	if spec.Workload == measure.Bulk {
 		s.Direction, s.Zeros = directionOf(spec.Directions), !spec.Random
 	} else if spec.Exchanges() {
@@ -214,4 +220,45 @@ func (c *Config) settings(agreed *measure.Spec) Settings {
 		s.Mode, s.PayloadSize = "", c.PayloadSize
 	}
 	return s
+}
+
+func protocolOf(spec *measure.Spec) string {
+	if spec.Controlled {
+		return iperf.Name
+	}
+	return spt1.Name
+}
+
+// checkIPerf3 refuses what iperf3's protocol cannot do, in a Config that is otherwise valid.
+func (c *Config) checkIPerf3() error {
+	const lacks = "iperf3's protocol has no "
+	least, most := 1, iperf.MaxTCPLength
+	if c.Mode == UDP {
+		least, most = iperf.MinUDPLength, iperf.MaxUDPLength
+	}
+	switch {
+	case c.Verify:
+		return badField("Verify", lacks+"agreed payload, so the receiver cannot check it")
+	case c.Latency:
+		return badField("Latency", lacks+"probes, since its server echoes nothing")
+	case c.Workload != Bulk:
+		return badField("Workload", lacks+"exchanges, since its server sends no replies")
+	case len(c.Key) > 0:
+		return badField("Key", lacks+"way to carry a key")
+	case c.Incompressible && c.Direction != Upload:
+		return badField("Incompressible", lacks+"way to ask for it, and a stock server sends one random block again and again")
+	case c.Plain:
+		return badField("Plain", "it is for SPT1, and the protocol is iperf3's")
+	case c.ServerSummary:
+		return badField("ServerSummary", "it is for SPT1, and the protocol is iperf3's")
+	case c.Warmup%time.Second != 0:
+		return badField("Warmup", "%v is not whole seconds, which an iperf3 server needs", c.Warmup)
+	}
+	return cmp.Or(
+		inRange("Streams", c.Streams, 1, iperf.MaxStreams),
+		inRange("PayloadSize", c.PayloadSize, least, most),
+		inRange("Duration", c.Duration, 1, iperf.MaxTime),
+		inRange("Warmup", c.Warmup, 0, iperf.MaxTime),
+		inRange("SocketBuffer", c.SocketBuffer, 1, iperf.MaxWindow),
+	)
 }

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/inert"
+	"github.com/speedtest/speedtest/internal/iperf"
 	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/internal/udp"
@@ -142,7 +142,7 @@ func (r *Result) judge(records []measure.Line, failure error, nameSource func(*C
 			continue
 		}
 		r.Streams[i].Error = err.Error()
-		if r.Settings.Streams > 1 && r.Settings.Workload != Connections && !errors.Is(err, ErrCorrupt) {
+		if r.Settings.Streams > 1 && r.Settings.Workload != Connections && r.Protocol != iperf.Name && !errors.Is(err, ErrCorrupt) {
 			err = fmt.Errorf("stream %d: %w", records[i].Stream, err)
 		}
 		if errors.Is(err, errAbandoned) {
@@ -206,7 +206,7 @@ func (r *Result) undelivered() error {
 			// With fewer frames than streams, a server's line may have had none.
 		case r.likelyTooLarge(flow):
 			return fmt.Errorf("%w of the %s's %d datagrams of %d bytes; smaller frames crossed, so the size is the likely cause: try a smaller payload",
-				ErrNoData, direction, flow.Sender.Packets, frame.HeaderSize+r.Settings.PayloadSize)
+				ErrNoData, direction, flow.Sender.Packets, r.headerSize()+r.Settings.PayloadSize)
 		default:
 			return fmt.Errorf("%w of the %s's %d frames", ErrNoData, direction, flow.Sender.Packets)
 		}
@@ -217,6 +217,6 @@ func (r *Result) undelivered() error {
 // likelyTooLarge reports whether a path that carried control frames lost all DATA,
 // and more of it than chance would.
 func (r *Result) likelyTooLarge(flow *Flow) bool {
-	return r.Settings.Mode == UDP && frame.HeaderSize+r.Settings.PayloadSize > udp.MinPayload &&
+	return r.Settings.Mode == UDP && r.headerSize()+r.Settings.PayloadSize > udp.MinPayload &&
 		flow.Receiver.Bytes == 0 && flow.Receiver.Lost >= 3
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/admit"
 	"github.com/speedtest/speedtest/internal/inert"
+	"github.com/speedtest/speedtest/internal/iperf"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/stats"
@@ -41,6 +42,7 @@ const (
 	FindingProbesHeld      = "probes_held"
 	FindingQueueNotFilled  = "queue_not_filled"
 	FindingPlainPeer       = "plain_peer"
+	FindingIPerf3Peer      = "iperf3_peer"
 	FindingOutage          = "outage"
 	FindingLoadPaused      = "load_paused"
 	FindingClientMoved     = "client_moved"
@@ -263,6 +265,21 @@ func (r *Result) explainPlainServer() {
 	}
 }
 
+// explainIPerf3Server is for a client.
+func (r *Result) explainIPerf3Server() {
+	if r.Upload != nil && r.Upload.Receiver.Source != "" {
+		r.addFinding(FindingIPerf3Peer, Upload, "The server speaks iperf3: the upload's counters are its own, and its intervals show what was sent.")
+	}
+}
+
+// headerSize is what a datagram holds beside its payload.
+func (r *Result) headerSize() int {
+	if r.Protocol == iperf.Name {
+		return 0
+	}
+	return frame.HeaderSize
+}
+
 // flowEvidence makes the findings of one direction.
 type flowEvidence struct {
 	result    *Result
@@ -330,10 +347,11 @@ func (f *flowEvidence) drops() {
 }
 
 func (f *flowEvidence) size() {
-	size, refused := frame.HeaderSize+f.result.Settings.PayloadSize, false
+	header := f.result.headerSize()
+	size, refused := header+f.result.Settings.PayloadSize, false
 	limit := size
 	lower := func(maxDatagram int) {
-		if maxDatagram > frame.HeaderSize {
+		if maxDatagram > header {
 			limit = min(limit, maxDatagram)
 		}
 	}
@@ -350,7 +368,7 @@ func (f *flowEvidence) size() {
 	switch {
 	case size > limit && f.flow.Receiver.Bytes > 0: // so packets of that size were seen to pass
 		f.add(FindingOverMTU, "Datagrams of %d bytes exceed the %d that the path carries in one packet, and losing any fragment loses one. "+
-			"A payload of %d fits.", size, limit, limit-frame.HeaderSize)
+			"A payload of %d fits.", size, limit, limit-header)
 	case size > limit || refused || f.result.likelyTooLarge(f.flow):
 		f.add(FindingOverMTU, "Small frames crossed the path and datagrams of %d bytes did not, so they are likely over its MTU.", size)
 	}

@@ -22,7 +22,7 @@ type Result struct {
 	Client string `json:"client,omitempty"`
 	// Peer describes the other end, if the dialer or the line can.
 	Peer string `json:"peer,omitempty"`
-	// Protocol names what the two ends spoke, which is "spt1".
+	// Protocol names what the two ends spoke: "spt1" or "iperf3".
 	Protocol string `json:"protocol,omitempty"`
 	// PlainPeer is set if the test ran without the protocol extension.
 	PlainPeer bool `json:"plain_peer,omitzero"`
@@ -105,7 +105,7 @@ type Flow struct {
 }
 
 // Timing says what bounds the time over which a rate was measured. That time is
-// never shorter than the sender's.
+// never shorter than the sender's for as many bytes.
 type Timing string
 
 // The ways to time a transfer.
@@ -119,6 +119,9 @@ const (
 	// TimedByRoundTrip runs from the first write to the peer's report, less one
 	// round trip. It serves with a plain server, which reports no arrival times.
 	TimedByRoundTrip Timing = "round_trip"
+	// TimedByWindow is the time for which the receiver counted. In iperf3's protocol it
+	// stops when it is told to, and what is still on its way is neither received nor lost.
+	TimedByWindow Timing = "window"
 )
 
 // A Stream is one line of a test.

@@ -14,7 +14,7 @@ import (
 
 // measure fills in the figures of the lines, and their totals.
 func (r *Result) measure(records []measure.Line) {
-	r.Schema, r.Protocol, r.Start = Schema, spt1.Name, r.Start.Round(0)
+	r.Schema, r.Protocol, r.Start = Schema, cmp.Or(r.Protocol, spt1.Name), r.Start.Round(0)
 	flows := func(records ...measure.Line) (upload, download *Flow) {
 		if r.Settings.Direction.set()&measure.Upload != 0 {
 			upload = newFlow(measure.Upload, r.Settings.Rate, records)
@@ -43,6 +43,29 @@ func (r *Result) measure(records []measure.Line) {
 		r.Streams = append(r.Streams, stream)
 		r.ClientCPU, r.ServerCPU = mostCores(r.ClientCPU, client.CPU), mostCores(r.ServerCPU, server.CPU)
 		r.OneProcess = r.OneProcess || client.Process != 0 && client.Process == server.Process
+	}
+}
+
+func newFeed(d Direction, streams int, period time.Duration, keeps bool, callback func(Direction, stats.Interval)) *measure.Feed {
+	return measure.NewFeed(d.set(), streams, period, keeps, func(d measure.Direction, interval stats.Interval) {
+		if callback != nil {
+			callback(directionOf(d), interval)
+		}
+	})
+}
+
+// closeFeed delivers the last intervals, and gives the flows of a measured result those that were kept.
+func (r *Result) closeFeed(feed *measure.Feed) {
+	for direction, flow := range r.Flows {
+		flow.Intervals = feed.Close(direction.set(), func(offered bool) time.Duration {
+			switch {
+			case flow.Timing == "" && offered:
+				return flow.Sender.Elapsed
+			case flow.Timing == "" && flow.Receiver.Bytes > 0:
+				return minPartial
+			}
+			return flow.Elapsed
+		})
 	}
 }
 
@@ -107,7 +130,7 @@ func newFlow(direction measure.Direction, target Rate, records []measure.Line) *
 		}
 		addReceived(&flow.Receiver, &leg.Received.Received, leg.ReceiverSource, direction == measure.Upload)
 		if leg.Received.Bytes > 0 && arriving.Include(leg.Received.Span, records[i].Spec.RTT) {
-			timing, rtt = timingOf(&leg), records[i].Spec.RTT
+			timing, rtt = timingOf(&leg, records[i].Spec), records[i].Spec.RTT
 		}
 		delivered += deliveredBytes(&leg)
 	}
@@ -115,13 +138,18 @@ func newFlow(direction measure.Direction, target Rate, records []measure.Line) *
 	flow.Sender.Elapsed = sending.Length()
 	flow.Sender.Rate = stats.RateOf(flow.Sender.Bytes, flow.Sender.Elapsed)
 	flow.Elapsed = arriving.Length()
-	if whole {
-		flow.Elapsed = max(flow.Elapsed, flow.Sender.Elapsed)
-	} else if flow.Elapsed = partialTime(flow.Elapsed, rtt, delivered, target*Rate(len(records))); flow.Elapsed == 0 {
-		return &flow
-	} else if s := &flow.Sender; s.Source == stats.Local && s.Bytes > 0 {
-		// Whatever the peer says, they came no faster than they were sent.
-		flow.Elapsed = max(flow.Elapsed, time.Duration(min(float64(s.Elapsed-s.Paused)*float64(delivered)/float64(s.Bytes), math.MaxInt64/2)))
+	switch s := &flow.Sender; {
+	case whole && timing == TimedByWindow: // the sender's time also covers bytes that were still on their way
+	case whole:
+		flow.Elapsed = max(flow.Elapsed, s.Elapsed)
+	default:
+		if flow.Elapsed = partialTime(flow.Elapsed, rtt, delivered, target*Rate(len(records))); flow.Elapsed == 0 {
+			return &flow
+		}
+		if s.Source == stats.Local && s.Bytes > 0 {
+			// Whatever the peer says, they came no faster than they were sent.
+			flow.Elapsed = max(flow.Elapsed, time.Duration(min(float64(s.Elapsed-s.Paused)*float64(delivered)/float64(s.Bytes), math.MaxInt64/2)))
+		}
 	}
 	if flow.Rate = stats.RateOf(delivered, flow.Elapsed); flow.Rate > 0 {
 		flow.Timing = timing
@@ -164,8 +192,10 @@ func partialTime(arriving, rtt time.Duration, bytes int64, target Rate) time.Dur
 	return max(arriving, time.Duration(min(math.Ceil(float64(bytes)*8e9/float64(target)), math.MaxInt64/2)))
 }
 
-func timingOf(l *measure.Leg) Timing {
+func timingOf(l *measure.Leg, spec *measure.Spec) Timing {
 	switch {
+	case spec.Controlled:
+		return TimedByWindow
 	case l.ReceiverSource == stats.PlainPeer:
 		return TimedByRoundTrip
 	case l.Received.FromFirstWrite:

@@ -59,6 +59,7 @@ type runner struct {
 
 	abandon context.CancelCauseFunc
 	running sync.WaitGroup
+	began   bool
 }
 
 func newRunner(c *Client) *runner {
@@ -94,13 +95,22 @@ func (r *runner) run(ctx context.Context, workloads ...workload) (err error) {
 	if r.config.OnStart != nil {
 		r.config.OnStart()
 	}
+	r.began = true
 	for _, w := range workloads {
 		w.start()
 	}
 	for _, w := range slices.Backward(workloads) {
 		err = cmp.Or(err, w.finish())
 	}
-	return publicError(err)
+	return r.excuse(publicError(err))
+}
+
+// excuse returns nil for the end of the caller's context, if that is how the test was to end.
+func (r *runner) excuse(err error) error {
+	if r.config.Bytes == measure.Endless && r.began && (errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)) {
+		return nil
+	}
+	return err
 }
 
 // deadline returns when [Config.Timeout] passes for what begins now, or the zero time.
@@ -295,6 +305,7 @@ func (s *streams) measure(res *Result) []measure.Line {
 	records := make([]measure.Line, len(s.lines))
 	for i := range s.lines {
 		records[i] = s.lines[i].record
+		records[i].Err = s.excuse(records[i].Err)
 	}
 	res.Settings = s.config.settings(s.spec.Load())
 	res.measure(records)

@@ -23,6 +23,7 @@ import (
 	"github.com/speedtest/speedtest/internal/engine"
 	"github.com/speedtest/speedtest/internal/exchange"
 	"github.com/speedtest/speedtest/internal/flow"
+	"github.com/speedtest/speedtest/internal/iperf"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/internal/sock"
@@ -137,6 +138,21 @@ func (s *Server) ready() error {
 // Serve serves each connection that ln accepts as a line, and closes ln when it
 // returns. After Shutdown or Close, the error is [ErrServerClosed].
 func (s *Server) Serve(ln net.Listener) error {
+	if foreign, ok := ln.(*iperf.Listener); ok {
+		return s.serveIPerf3(foreign)
+	}
+	peeked := new([]byte)
+	return s.accept(ln, func(conn net.Conn) {
+		if s.desk.IsQuick(conn, peeked) {
+			_, _ = s.ServeLine(context.Background(), conn) // its test is told of any failure
+		} else {
+			go s.ServeLine(context.Background(), conn) //nolint:errcheck // the callback and the log get it
+		}
+	})
+}
+
+// accept gives serve each connection in turn, until ln fails for good, and closes ln.
+func (s *Server) accept(ln net.Listener, serve func(net.Conn)) error {
 	closeListener := closeOnce(ln)
 	defer closeListener()
 	if err := s.ready(); err != nil {
@@ -144,14 +160,10 @@ func (s *Server) Serve(ln net.Listener) error {
 	}
 	defer context.AfterFunc(s.open, closeListener)()
 	ln = line.Unpaced(ln)
-	retry := s.retrier()
-	for peeked := new([]byte); ; {
-		conn, err := ln.Accept()
-		switch {
-		case err == nil && s.desk.IsQuick(conn, peeked):
-			_, _ = s.ServeLine(context.Background(), conn) // its test is told of any failure
+	for retry := s.retrier(); ; {
+		switch conn, err := ln.Accept(); {
 		case err == nil:
-			go s.ServeLine(context.Background(), conn) //nolint:errcheck // the callback and the log get it
+			serve(conn)
 		case s.open.Err() != nil:
 			return ErrServerClosed
 		case !retry(err):
@@ -166,7 +178,9 @@ func (s *Server) Serve(ln net.Listener) error {
 //
 // A kernel UDP socket whose buffers have not been set is given large ones.
 // One from [transport.Exclusive] is served faster.
-func (s *Server) ServePacket(conn net.PacketConn) error {
+func (s *Server) ServePacket(conn net.PacketConn) error { return s.servePacket(conn, s.newMux()) }
+
+func (s *Server) servePacket(conn net.PacketConn, mux *line.Mux) error {
 	closeConn := closeOnce(conn)
 	defer closeConn()
 	if err := s.ready(); err != nil {
@@ -183,7 +197,7 @@ func (s *Server) ServePacket(conn net.PacketConn) error {
 		}
 		closeConn()
 	}()
-	if err := s.newMux().Serve(line.NewSocket(conn, s.lineOptions()), s.retrier()); s.open.Err() == nil {
+	if err := mux.Serve(line.NewSocket(conn, s.lineOptions()), s.retrier()); s.open.Err() == nil {
 		return err
 	}
 	return ErrServerClosed
@@ -205,9 +219,9 @@ func (s *Server) newMux() *line.Mux {
 		Answer: func(key line.Key, datagram []byte, socket *line.Socket, from line.Path) bool {
 			return key.Workload == uint8(measure.RequestResponse) && s.desk.Datagram(datagram, socket, from)
 		},
-		Greet: func(datagram, from []byte, arrived time.Time) line.Greeting {
+		Greet: func(datagram []byte, from line.Peer, arrived time.Time) line.Greeting {
 			screen.Key = *s.key.Load()
-			reply, machine := screen.Greet(datagram, from, udp.MaxPayload, arrived)
+			reply, machine := screen.Greet(datagram, []byte(from.String()), udp.MaxPayload, arrived)
 			if machine == nil {
 				return line.Greeting{Reply: reply}
 			}

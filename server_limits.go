@@ -86,6 +86,8 @@ type Request struct {
 	Addr net.Addr
 	// Peer is the name given to [Server.ServeLineFrom], or else Addr as text.
 	Peer string
+	// Protocol is as in a [Result]. An iperf3 client makes one request for all its streams.
+	Protocol string
 	// TestID is the same for all the lines of a test, and empty if Plain is set.
 	TestID string
 	Stream int
@@ -105,7 +107,7 @@ type Request struct {
 
 func newRequest(spec measure.Spec, addr net.Addr, peer string, maxDuration time.Duration) *Request {
 	r := &Request{
-		Addr: addr, Peer: peer, TestID: testIDText(&spec), Stream: spec.Stream, Settings: settingsOf(&spec),
+		Addr: addr, Peer: peer, Protocol: protocolOf(&spec), TestID: testIDText(&spec), Stream: spec.Stream, Settings: settingsOf(&spec),
 		Plain: spec.Plain, Probe: spec.Workload == measure.Probes, WantsSummary: spec.Summary,
 	}
 	spec = *spec.Load()

@@ -38,10 +38,11 @@ var errHandshakeTime = measure.TimedOut.Errorf("timed out: the handshake took ov
 type serverLine struct {
 	// The Endpoint is nil until the line is known to have a handshake.
 	*engine.Endpoint
-	server *Server
-	conn   *line.Line
-	peer   string
-	start  time.Time
+	server   *Server
+	conn     *line.Line
+	peer     string
+	start    time.Time
+	protocol string
 
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -59,7 +60,7 @@ func (s *Server) newLine(conn *line.Line, peer string) *serverLine {
 	if peer == "" && conn.Addr != nil {
 		peer = conn.Addr.String()
 	}
-	return &serverLine{server: s, conn: conn, peer: inert.Text(peer), start: time.Now()}
+	return &serverLine{server: s, conn: conn, peer: inert.Text(peer), start: time.Now(), protocol: spt1.Name}
 }
 
 // enter counts the line in, and does not block. If it succeeds, serve must follow.
@@ -111,8 +112,14 @@ func (l *serverLine) serve() (*Result, error) {
 // serveRequest is apart so that a visit, which needs little stack, does not have to grow one.
 func (l *serverLine) serveRequest(opening context.Context, agreement *control.Agreement) (*Result, error) {
 	s, spec := l.server, &agreement.Spec
-	request, record, reports := newRequest(*spec, l.conn.Addr, l.peer, s.table.Limits.MaxDuration), measure.Line{}, new(intervals)
-	refusal := l.admit(opening, agreement, request)
+	request, record, reports := newRequest(*spec, l.conn.Addr, l.peer, s.table.Limits.MaxDuration), measure.Line{}, new(measure.Feed)
+	refusal := agreement.Refusal
+	if refusal == nil {
+		refusal = l.admit(opening, spec, request)
+	}
+	if refusal == nil {
+		refusal = l.prepare(spec)
+	}
 	if refusal != nil {
 		l.slot.Refuse(l.conn.Unproven())
 		l.Refuse(refusal)
@@ -123,20 +130,26 @@ func (l *serverLine) serveRequest(opening context.Context, agreement *control.Ag
 			defer context.AfterFunc(s.open, func() { l.cancel(errClosing) })()
 		}
 		record, reports = l.run(request)
-		// Being stopped is how a ping ends.
-		if err := publicError(record.Err); !spec.Loads() && isStop(err) || endless && errors.Is(err, ErrServerClosed) {
+		// Being stopped is how a ping ends, and a test that has no limit.
+		if err := publicError(record.Err); (!spec.Loads() || spec.Bytes == measure.Endless) && isStop(err) || endless && errors.Is(err, ErrServerClosed) {
 			record.Err = nil
 		}
 	}
 	record.Stream, record.Err = spec.Stream, publicError(record.Err)
+	res, err := l.report(request, spec, []measure.Line{record}, reports, refusal)
+	l.leaveTest(spec, &record)
+	return res, err
+}
 
-	res, err := l.result(spec, []measure.Line{record}, nil)
-	_ = s.guard("OnInterval", func() { reports.close(res) })
+// report makes the result of a request, and hands it on.
+func (l *serverLine) report(request *Request, spec *measure.Spec, records []measure.Line, reports *measure.Feed, refusal error) (*Result, error) {
+	s := l.server
+	res, err := l.result(spec, records, nil)
+	_ = s.guard("OnInterval", func() { res.closeFeed(reports) })
 	l.count(res, refusal, err)
 	if s.OnResult != nil {
 		_ = s.guard("OnResult", func() { s.OnResult(request, res) })
 	}
-	l.leaveTest(spec, &record)
 	return res, err
 }
 
@@ -195,16 +208,13 @@ func (l *serverLine) abort(err error) (*Result, error) {
 	if !errors.Is(err, io.EOF) && !errors.Is(err, ErrServerClosed) {
 		l.server.warn("line failed before its request", "client", l.peer, "error", err)
 	}
-	return &Result{Schema: Schema, Protocol: spt1.Name, Start: l.start.Round(0), Peer: l.peer, Error: err.Error()}, err
+	return &Result{Schema: Schema, Protocol: l.protocol, Start: l.start.Round(0), Peer: l.peer, Error: err.Error()}, err
 }
 
-// admit asks the limits, the operator and the kernel, in turn.
-func (l *serverLine) admit(ctx context.Context, agreement *control.Agreement, request *Request) error {
-	s, spec := l.server, &agreement.Spec
-	switch {
-	case agreement.Refusal != nil:
-		return agreement.Refusal
-	case s.open.Err() != nil:
+// admit asks the limits, and then the operator.
+func (l *serverLine) admit(ctx context.Context, spec *measure.Spec, request *Request) error {
+	s := l.server
+	if s.open.Err() != nil {
 		return errShuttingDown
 	}
 	cost := admit.CostOf(spec, l.kind(spec))
@@ -224,7 +234,14 @@ func (l *serverLine) admit(ctx context.Context, agreement *control.Agreement, re
 			return measure.Ended(ctx)
 		}
 	}
-	if l.test, l.cost = test, cost; spec.Carries(measure.Download) {
+	l.test, l.cost = test, cost
+	return nil
+}
+
+// prepare sets up an admitted line, which the kernel may yet refuse.
+func (l *serverLine) prepare(spec *measure.Spec) error {
+	s := l.server
+	if spec.Carries(measure.Download) {
 		l.conn.Trust() // or the table would have refused it
 	}
 	tuning := tuningOf(spec, measure.Server)
@@ -233,7 +250,7 @@ func (l *serverLine) admit(ctx context.Context, agreement *control.Agreement, re
 	}
 	tuning.Brief = exchange.IsBrief(spec)
 	exchanges, err := s.desk.Open(exchange.Terms{
-		Spec: spec, Caps: s.table.Limits.Caps(), Tuning: tuning, Group: test.Group, Shared: &s.shared, Host: l.Endpoint, Slot: l.slot,
+		Spec: spec, Caps: s.table.Limits.Caps(), Tuning: tuning, Group: l.test.Group, Shared: &s.shared, Host: l.Endpoint, Slot: l.slot,
 	})
 	l.exchanges.Store(exchanges)
 	return err
@@ -268,7 +285,7 @@ func (l *serverLine) kind(spec *measure.Spec) admit.Kind {
 }
 
 // run accepts the line and runs it. The intervals have their last ones still to deliver.
-func (l *serverLine) run(request *Request) (record measure.Line, reports *intervals) {
+func (l *serverLine) run(request *Request) (record measure.Line, reports *measure.Feed) {
 	s, finish := l.server, func() { l.slot.Finish(l.conn.Queued()) }
 	env := engine.Env{
 		Group: l.test.Group, Shared: &s.shared, Caps: s.table.Limits.Caps(),
@@ -283,34 +300,44 @@ func (l *serverLine) run(request *Request) (record measure.Line, reports *interv
 	if request.Settings.Workload == RequestResponse && !l.conn.Shared() {
 		env.TakeOver = func() func() error { return func() error { return exchanges.Answer(l.conn) } }
 	}
-	ended := make(chan struct{})
-	run := func() {
-		defer close(ended)
+	reports = l.watch(request, 1, l.Fail, func(reports *measure.Feed) {
+		env.Inbound, env.Outbound = reports.Tracks(0)
 		l.Accept(env)
 		if record = l.Run(l.ctx); exchanges != nil {
 			exchanges.Close()
 		}
 		finish() // however long the callbacks take
-	}
-	if s.OnInterval == nil {
-		run()
-		return record, new(intervals)
-	}
-	reports = newIntervals(request.Settings.Direction, 1, cmp.Or(s.Interval, time.Second), false,
-		func(d Direction, interval stats.Interval) { s.OnInterval(request, d, interval) })
-	env.Inbound, env.Outbound = reports.tracks(0)
-	go run()
-	if err := s.guard("OnInterval", func() { reports.deliverUntil(ended) }); err != nil {
-		l.Fail(err)
-		reports = new(intervals)
-	}
-	<-ended
+	})
 	return record, reports
+}
+
+// watch gives OnInterval the intervals that run feeds, and calls fail if it panics.
+func (l *serverLine) watch(request *Request, streams int, fail func(error), run func(*measure.Feed)) *measure.Feed {
+	s, reports := l.server, new(measure.Feed)
+	if s.OnInterval == nil {
+		run(reports)
+		return reports
+	}
+	reports = newFeed(request.Settings.Direction, streams, cmp.Or(s.Interval, time.Second), false,
+		func(d Direction, interval stats.Interval) { s.OnInterval(request, d, interval) })
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		run(reports)
+	}()
+	err := s.guard("OnInterval", func() { reports.DeliverUntil(ended) })
+	if err != nil {
+		fail(err)
+	}
+	if <-ended; err != nil {
+		return new(measure.Feed)
+	}
+	return reports
 }
 
 // result covers some lines of a test.
 func (l *serverLine) result(spec *measure.Spec, records []measure.Line, failure error) (*Result, error) {
-	res := &Result{Start: l.start, Peer: l.peer, Settings: settingsOf(spec), TestID: testIDText(spec), PlainPeer: spec.Plain}
+	res := &Result{Start: l.start, Peer: l.peer, Protocol: l.protocol, Settings: settingsOf(spec), TestID: testIDText(spec), PlainPeer: spec.Plain}
 	if spec.Exchanges() {
 		res.Exchanges = answeredOn(records)
 	}

@@ -29,6 +29,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/iperf"
 	"github.com/speedtest/speedtest/internal/spt1"
 	"github.com/speedtest/speedtest/stats"
 	"github.com/speedtest/speedtest/transport"
@@ -52,6 +53,11 @@ func NewClient(config Config, dialer transport.Dialer) (*Client, error) {
 	if dialer == nil {
 		return nil, badField("Dialer", "it is nil")
 	}
+	if _, foreign := dialer.(*iperf.Client); foreign {
+		if err := config.checkIPerf3(); err != nil {
+			return nil, err
+		}
+	}
 	return &Client{config, dialer}, nil
 }
 
@@ -66,6 +72,10 @@ func (c *Client) Run(ctx context.Context) (*Result, error) {
 	r := newRunner(c)
 	res := &Result{Start: time.Now(), Peer: r.peer}
 	res.Client, _ = os.Hostname() // if that fails, it is unknown
+	if dialers, foreign := c.dialer.(*iperf.Client); foreign {
+		load := newIPerf3(r, *dialers)
+		return res, load.report(res, r.run(ctx, load))
+	}
 	if c.config.Workload != Bulk {
 		x := newExchanges(r)
 		return res, x.report(res, r.run(ctx, x))

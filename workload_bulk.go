@@ -30,7 +30,7 @@ var errBlackHole = measure.TimedOut.Errorf("timed out: no payload arrived, thoug
 // bulk is the workload of streams that send data, in one direction or both.
 type bulk struct {
 	streams
-	intervals *intervals
+	intervals *measure.Feed
 
 	// watching ends with the streams. blackHole is set by the watch, before the runner returns.
 	watching     context.Context
@@ -40,7 +40,7 @@ type bulk struct {
 
 func newBulk(r *runner) *bulk {
 	c := r.config
-	b := &bulk{intervals: newIntervals(c.Direction, c.Streams, c.Interval, true, c.OnInterval)}
+	b := &bulk{intervals: newFeed(c.Direction, c.Streams, c.Interval, true, c.OnInterval)}
 	b.init(r, c.Streams)
 	return b
 }
@@ -48,7 +48,7 @@ func newBulk(r *runner) *bulk {
 func (b *bulk) open(ctx context.Context) error {
 	b.watching, b.stopWatching = context.WithCancel(ctx)
 	return b.openAll(ctx, func(stream int) (env engine.Env) {
-		env.Outbound, env.Inbound = b.intervals.tracks(stream)
+		env.Outbound, env.Inbound = b.intervals.Tracks(stream)
 		return env
 	})
 }
@@ -131,7 +131,7 @@ func (b *bulk) finish() error {
 	defer b.stopWatching()
 	survived := false
 	for i := range b.lines {
-		b.intervals.deliverUntil(b.lines[i].ended)
+		b.intervals.DeliverUntil(b.lines[i].ended)
 		survived = survived || b.lines[i].record.Err == nil
 	}
 	if !survived {
@@ -143,7 +143,7 @@ func (b *bulk) finish() error {
 // report fills in res, and returns why the test failed, given the runner's error.
 func (b *bulk) report(res *Result, failure error) error {
 	records := b.measure(res)
-	b.intervals.close(res)
+	res.closeFeed(b.intervals)
 	err := res.judge(records, failure, b.nameSource)
 	if b.blackHole && err != nil && b.starved() {
 		res.addFinding(FindingOverMTU, "", "Small packets crossed the path and no payload did. It likely drops packets over its MTU without telling the sender: "+

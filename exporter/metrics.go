@@ -72,8 +72,10 @@ func (m metrics) flow(labels prometheus.Labels, flow *speedtest.Flow, settings s
 	}
 	if loss, known := got.Loss(); known && settings.CountsLoss() {
 		m.gauge("speedtest_loss_ratio", "Share of datagrams that were lost.", loss, labels)
-		m.gauge("speedtest_duplicate_packets", "Datagrams that arrived again.", float64(got.Duplicates), labels)
-		m.gauge("speedtest_out_of_order_packets", "Datagrams that arrived after a later one.", float64(got.OutOfOrder), labels)
+		if got.CountsRepeats() {
+			m.gauge("speedtest_duplicate_packets", "Datagrams that arrived again.", float64(got.Duplicates), labels)
+			m.gauge("speedtest_out_of_order_packets", "Datagrams that arrived after a later one.", float64(got.OutOfOrder), labels)
+		}
 	}
 	if got.Jitter != nil {
 		m.gauge("speedtest_jitter_seconds", "RFC 3550 jitter at the end of the test.", got.Jitter.Seconds(), labels)

@@ -72,7 +72,9 @@ func totalRow(settings speedtest.Settings, direction speedtest.Direction, flow *
 	}
 	if got := flow.Receiver; got.Source != "" {
 		row["bytes"], row["packets"] = integer(&got.Bytes), integer(&got.Packets)
-		row["duplicate_packets"], row["out_of_order_packets"] = integer(&got.Duplicates), integer(&got.OutOfOrder)
+		if got.CountsRepeats() {
+			row["duplicate_packets"], row["out_of_order_packets"] = integer(&got.Duplicates), integer(&got.OutOfOrder)
+		}
 		row["validation_errors"], row["jitter_us"] = integer(&got.ValidationErrors), microseconds(got.Jitter)
 	}
 	if _, known := flow.Receiver.Loss(); known && (!settings.OverStream || flow.Receiver.Lost > 0) {

@@ -184,6 +184,8 @@ func flowSection(res *speedtest.Result, direction speedtest.Direction, flow *spe
 		s.addf("timing", "from the first write to the last arrival, as few frames arrived or the first was held up")
 	case speedtest.TimedByRoundTrip:
 		s.addf("timing", "from the first write to the peer's report, less one round trip")
+	case speedtest.TimedByWindow:
+		s.addf("timing", "for as long as the receiver counted; what was then on its way is not lost")
 	}
 	return s
 }
@@ -208,7 +210,7 @@ func (s *section) addReceiver(got stats.Received, settings speedtest.Settings, f
 	if settings.Verify {
 		notes = fmt.Sprintf(", %s intact, %s damaged", formatCount(got.Valid), formatCount(got.ValidationErrors))
 	}
-	if got.Source == stats.PlainPeer {
+	if got.Source == stats.PlainPeer || got.Source == stats.IPerf3Peer {
 		notes += ", by the peer's own count"
 	} else if got.Source == stats.Peer && !final {
 		notes += ", at the last report"
@@ -219,6 +221,8 @@ func (s *section) addReceiver(got stats.Received, settings speedtest.Settings, f
 	}
 	if loss, known := got.Loss(); !showsLoss(settings, got.Lost) {
 		s.addf("lost", "%s %s", notMeasured, onAStream)
+	} else if known && !got.CountsRepeats() {
+		s.addf("lost", "%s (%s)", formatCount(got.Lost), formatShare(loss))
 	} else if known {
 		s.addf("lost", "%s (%s); %s duplicated, %s out of order",
 			formatCount(got.Lost), formatShare(loss), formatCount(got.Duplicates), formatCount(got.OutOfOrder))
@@ -269,6 +273,9 @@ func (s *section) addOrigin(client, peer string, start time.Time) {
 func testSection(res *speedtest.Result) section {
 	s := section{Title: "Test"}
 	s.addOrigin(res.Client, res.Peer, res.Start)
+	if res.Protocol != "" && res.Protocol != "spt1" {
+		s.addf("protocol", "%s", res.Protocol)
+	}
 	if res.Settings.Streams > 0 {
 		s.addf("settings", "%s", describeSettings(res.Settings))
 	}

@@ -105,6 +105,8 @@ func (p *progress) bar() string {
 	switch {
 	case measured < 0:
 		done, note = 0, "warming up"
+	case p.plan.Duration == 0 && p.plan.Bytes == 0:
+		note = "no end"
 	case done >= 1:
 		done, note = 1, "draining"
 	}

@@ -65,9 +65,12 @@ const maxValue = 32 * speedtest.MaxStreams
 type skipped struct {
 	length   int
 	negative bool
+	// iperf3 is set for the name of that source, which gives fewer counts.
+	iperf3 bool
 }
 
 func (s *skipped) UnmarshalJSON(text []byte) error {
+	s.iperf3 = string(text) == `"`+string(stats.IPerf3Peer)+`"`
 	if s.length = len(text); text[0] == '-' {
 		n, _ := strconv.ParseFloat(string(text), 64) // out of range, it is infinite
 		s.negative = n < 0
@@ -78,6 +81,8 @@ func (s *skipped) UnmarshalJSON(text []byte) error {
 type shapeWalker struct {
 	*json.Decoder
 	path []string
+	// fewCounts is set if the object in hand has named a source that counts no repeats.
+	fewCounts bool
 }
 
 // value reads what a key holds, and reports whether that was other than null.
@@ -94,6 +99,7 @@ func (w *shapeWalker) value(k *key) (present bool, err error) {
 		if err = w.Decode(&value); orZero(value).length > maxValue {
 			err = fmt.Errorf("its key %q holds more than a test can save", w.here())
 		}
+		w.fewCounts = w.fewCounts || k.name == "source" && orZero(value).iperf3
 		return value != nil, cmp.Or(err, w.checkSign(orZero(value).negative))
 	}
 	token, err := w.Token()
@@ -118,7 +124,8 @@ func (w *shapeWalker) checkSign(negative bool) error {
 }
 
 func (w *shapeWalker) object(keys []key) error {
-	found := make([]bool, len(keys))
+	found, outer := make([]bool, len(keys)), w.fewCounts
+	defer func() { w.fewCounts = outer }()
 	for w.More() {
 		token, err := w.Token()
 		name, _ := token.(string)
@@ -137,7 +144,7 @@ func (w *shapeWalker) object(keys []key) error {
 		}
 	}
 	for i, k := range keys {
-		if k.required && !found[i] {
+		if k.required && !found[i] && (!w.fewCounts || k.name != "duplicate_packets" && k.name != "out_of_order_packets") {
 			return missingKey(w.here() + "." + k.name)
 		}
 	}

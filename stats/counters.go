@@ -1,6 +1,7 @@
 package stats
 
 import (
+	"bytes"
 	"time"
 
 	"github.com/speedtest/speedtest/internal/unitjson"
@@ -69,7 +70,13 @@ const (
 	// as it reported them: WaterWall's count a reordered datagram as lost,
 	// duplicate and out of order at once.
 	PlainPeer Source = "plain_peer"
+	// IPerf3Peer is a peer that speaks iperf3, whose counters are its own too. It reports
+	// no duplicates or reordering, so those counts are unknown, and JSON leaves them out.
+	IPerf3Peer Source = "iperf3_peer"
 )
+
+// CountsRepeats reports whether Duplicates and OutOfOrder are known.
+func (r Received) CountsRepeats() bool { return r.Source != IPerf3Peer }
 
 // Loss returns the share of packets that were lost, from 0 to 1. It reports
 // false if nothing is known to have been sent.
@@ -87,7 +94,13 @@ func (s Sent) MarshalJSON() ([]byte, error) { return unitjson.Marshal(&s) }
 func (s *Sent) UnmarshalJSON(b []byte) error { return unitjson.Unmarshal(b, s) }
 
 // MarshalJSON implements [json.Marshaler].
-func (r Received) MarshalJSON() ([]byte, error) { return unitjson.Marshal(&r) }
+func (r Received) MarshalJSON() ([]byte, error) {
+	text, err := unitjson.Marshal(&r)
+	if !r.CountsRepeats() {
+		text = bytes.Replace(text, []byte(`"duplicate_packets":0,"out_of_order_packets":0,`), nil, 1)
+	}
+	return text, err
+}
 
 // UnmarshalJSON implements [json.Unmarshaler].
 func (r *Received) UnmarshalJSON(b []byte) error { return unitjson.Unmarshal(b, r) }

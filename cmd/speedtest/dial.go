@@ -28,6 +28,8 @@ type dialFlags struct {
 	socketFlags `group:"Socket"`
 
 	routeFlags `group:"Route"`
+
+	iperf3 bool // set by a subcommand that has the flag
 }
 
 func isUnix(address string) bool { return strings.HasPrefix(address, unixPrefix) }
@@ -41,6 +43,9 @@ func (f *dialFlags) streamsOnly(address string) bool {
 // dialer returns the dialer of HOST, HOST:PORT, unix:PATH or a WebSocket URL, or with
 // --exec of no address. With udp, its lines carry datagrams if the transport has any.
 func (f *dialFlags) dialer(ctx context.Context, address string, udp bool) (transport.Dialer, error) {
+	if f.iperf3 {
+		return f.iperf3Dialer(ctx, address, udp)
+	}
 	config, err := f.tlsConfig(address)
 	if err != nil {
 		return nil, err

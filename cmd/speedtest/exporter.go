@@ -104,6 +104,9 @@ func parseModule(ctx context.Context, line string) (module exporter.Module, _ *r
 	if flags.URL != "" && (!isWeb(flags.URL) || !strings.Contains(flags.URL, "%h") || checkNoCredentials(flags.URL) != nil) {
 		return module, nil, errors.New("the target comes from each request, so the only address that a module takes is like wss://%h:%p/PATH")
 	}
+	if flags.endless() {
+		return module, nil, errors.New("--time: a module's test needs an end")
+	}
 	if module.Config, err = flags.config(); err != nil {
 		return module, nil, err
 	}

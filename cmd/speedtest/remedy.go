@@ -9,7 +9,9 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/iperf"
 	"github.com/speedtest/speedtest/internal/sock"
+	"github.com/speedtest/speedtest/internal/spt1"
 	"github.com/speedtest/speedtest/transport/child"
 	"github.com/speedtest/speedtest/transport/proxy"
 	"github.com/speedtest/speedtest/transport/quic"
@@ -24,6 +26,8 @@ func (f *dialFlags) remedy(err error, udp bool) error {
 	front, atFront := errors.AsType[*web.StatusError](err)
 	switch encrypted := f.TLS || f.QUIC; {
 	case errors.As(err, new(*speedtest.PeerError)):
+	case errors.Is(err, spt1.ErrIPerf3):
+		return errors.New(`to test against it, give "speedtest run" the flag --iperf3`)
 	case errors.Is(err, proxy.ErrPassword):
 		return errors.New("give the user as in --proxy SCHEME://USER@HOST, and the password by --proxy-password-file or $" + proxyPasswordVariable)
 	case errors.Is(err, proxy.ErrNoUDP):
@@ -50,11 +54,17 @@ func (f *dialFlags) remedy(err error, udp bool) error {
 		return errors.New("leave out --tls, or start the server with it")
 	case errors.Is(err, quic.ErrNoStream):
 		return errors.New("give --quic-connections, so that each stream has a connection of its own, or use fewer streams, or try later")
-	case encrypted:
+	case f.iperf3 && errors.Is(err, iperf.ErrNoAnswer):
+		return errors.New("a firewall may be blocking UDP: open the port for UDP as well as TCP")
+	case f.iperf3 && (errors.Is(err, speedtest.ErrTimeout) || errors.Is(err, speedtest.ErrProtocol)):
+		return errors.New(`if that port is one of "speedtest serve", leave out --iperf3`)
+	case encrypted, f.iperf3:
+	case !udp && sock.IsRefused(err):
+		return errors.New(`if the server runs "iperf3 -s", use "speedtest run --iperf3"`)
 	case udp && f.Proxy != "" && errors.Is(err, speedtest.ErrTimeout):
 		return errors.New("the proxy agreed to relay UDP, and reports no errors of it: the server may be down or need --tls, or a firewall may block UDP on either side of the proxy")
 	case udp && sock.IsRefused(err):
-		return errors.New("nothing takes UDP on that port: the server is not running, or was started with --tls, which the client then needs too")
+		return errors.New("nothing takes UDP on that port: the server is not running, or was started with --tls, which the client then needs too, or is iperf3, which needs --iperf3")
 	case udp && errors.Is(err, speedtest.ErrTimeout):
 		return errors.New("a firewall may be blocking UDP: open the port for UDP as well as TCP. A server started with --tls or --quic needs that flag here too")
 	case !udp && errors.Is(err, io.ErrUnexpectedEOF):

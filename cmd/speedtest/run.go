@@ -16,6 +16,7 @@ import (
 type runCmd struct {
 	Address string `arg:"" optional:"" help:"The server: HOST, HOST:PORT, unix:PATH, ws://... or wss://... The default port is 9000. --exec may need none."`
 	portFlag
+	IPerf3 bool `name:"iperf3" help:"Speak iperf3's protocol, to port 5201 by default."`
 	clientFlags
 	versusFlags `group:"Comparison"`
 }
@@ -29,6 +30,7 @@ Examples:
 	speedtest run HOST -u -b 100M            # UDP loss and jitter
 	speedtest run HOST --rr -P 16            # requests a second, and latency
 	speedtest run HOST --latency --html report.html
+	speedtest run HOST --iperf3              # against "iperf3 -s"
 	speedtest run HOST --tls --pin SHA256    # as "serve --tls" printed it
 	speedtest run HOST --proxy socks5h://127.0.0.1:1080
 	speedtest run HOST --proxy socks5h://127.0.0.1:1080 --versus direct
@@ -40,7 +42,7 @@ Examples:
 func (c *runCmd) Validate() error { return c.needAddress(c.Address != "", c.portFlag) }
 
 func (c *runCmd) Run(ctx context.Context, con *console) error {
-	if c.comparing() {
+	if c.iperf3 = c.IPerf3; c.comparing() {
 		return c.compare(ctx, con)
 	}
 	return c.test(ctx, con, c.streamsOnly(c.Address), func(ctx context.Context, _ speedtest.Config) (transport.Dialer, error) {
@@ -73,10 +75,16 @@ func (f *clientFlags) test(ctx context.Context, con *console, streamsOnly bool, 
 	defer f.awaitCommands()
 	ctx = untilHangup(ctx)
 	cfg, err := f.config()
+	if err == nil && f.iperf3 && f.MaxP99 != 0 {
+		err = usagef("--max-p99: iperf3's protocol has no probes, since its server echoes nothing")
+	}
 	cfg.Latency = cfg.Latency || f.MaxP99 != 0 && cfg.Workload == speedtest.Bulk
 	plan := speedtest.Settings{
 		Workload: cfg.Workload, PayloadSize: cfg.PayloadSize, Mode: cfg.Mode, OverStream: f.UDP && streamsOnly,
 		Direction: cfg.Direction, Duration: cfg.Duration, Bytes: cfg.Bytes, Warmup: cfg.Warmup,
+	}
+	if f.endless() {
+		plan.Duration = 0
 	}
 	if err == nil {
 		err = cmp.Or(f.bounds().Validate(plan), f.checkWorkload(cfg.Workload))

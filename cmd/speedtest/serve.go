@@ -20,6 +20,7 @@ type serveCmd struct {
 	portFlag
 	Stdio   bool      `help:"Serve one line on stdin and stdout, and open no port."`
 	Metrics string    `placeholder:"ADDR" help:"Serve Prometheus metrics at http://ADDR/metrics."`
+	IPerf3  routeText `name:"iperf3" placeholder:"ADDR" help:"Also answer iperf3 clients on this address, such as :5201."`
 	Trust   []network `placeholder:"CIDR" field:"Trusted" help:"Networks to which a plain client's UDP download may go."`
 	keyFlags
 	OneOff      bool          `short:"1" help:"Serve one test, then exit with its outcome."`
@@ -91,6 +92,7 @@ Examples:
 	speedtest serve
 	speedtest serve --listen 127.0.0.1:0 --one-off
 	speedtest serve --tls --quic --key-file /etc/speedtest/key
+	speedtest serve --iperf3 :5201
 	speedtest serve --ws 127.0.0.1:8080 --ws-front 127.0.0.1
 	speedtest serve --max-time 60 --max-rate 1G --metrics 127.0.0.1:9001`
 }
@@ -153,6 +155,9 @@ func (c *serveCmd) Run(interrupt context.Context, con *console) error {
 	}
 	if irttServer != nil {
 		defer closeIRTT(irttServer, service.log)
+	}
+	if err := c.serveIPerf3(ctx, announce, server, stop); err != nil {
+		return err
 	}
 	switch url, err := c.serveWeb(ctx, server, end.tls, service, stop); {
 	case err != nil:

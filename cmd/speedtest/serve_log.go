@@ -7,6 +7,7 @@ import (
 	"log/slog"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/internal/iperf"
 	"github.com/speedtest/speedtest/report"
 	"github.com/speedtest/speedtest/stats"
 	"github.com/speedtest/speedtest/waterwall"
@@ -56,6 +57,9 @@ func (l *serverLog) test(res *speedtest.Result, keep bool) {
 	}
 	if loaded {
 		attrs = append(attrs, "mode", res.Settings.Mode, "streams", res.Settings.Streams)
+	}
+	if res.Protocol == iperf.Name {
+		attrs = append(attrs, "protocol", res.Protocol)
 	}
 	if figures := report.Line(res); figures != "" {
 		attrs = append(attrs, "result", figures)

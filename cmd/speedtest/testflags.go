@@ -13,7 +13,7 @@ type testFlags struct {
 	UDP      bool            `short:"u" field:"Mode" help:"Send datagrams, and count loss and jitter."`
 	Reverse  bool            `short:"R" xor:"direction" field:"Direction" help:"Download instead of upload."`
 	Bidir    bool            `xor:"direction" help:"Upload and download at once."`
-	Time     *time.Duration  `short:"t" aliases:"duration" placeholder:"TIME" field:"Duration" help:"Send for this long (default 10, or no limit with -n)."`
+	Time     *time.Duration  `short:"t" aliases:"duration" placeholder:"TIME" field:"Duration" help:"Send for this long (default 10, or no limit with -n); 0 is until Ctrl-C."`
 	Bytes    *byteSize       `short:"n" placeholder:"SIZE" field:"Bytes" help:"Send this much in each direction, over all streams."`
 	Parallel *int            `short:"P" aliases:"streams" placeholder:"N" field:"Streams" help:"Number of streams (default 1)."`
 	Bitrate  *speedtest.Rate `short:"b" aliases:"rate" placeholder:"RATE" field:"Rate" help:"Bits per second for each stream; 0 is unlimited (default 0, or 10M with -u)."`
@@ -63,8 +63,8 @@ func (f testFlags) config() (cfg speedtest.Config, err error) {
 		return cfg, usagef("--bitrate: exchanges are paced by --per-second")
 	case isZero(f.Bytes):
 		return cfg, usagef("--bytes: a test sends at least 1 byte")
-	case isZero(f.Time) && f.Bytes == nil:
-		return cfg, usagef("--time: a test needs an end; give a long time, such as 1h, and stop it with Ctrl-C")
+	case f.endless() && f.workload() != speedtest.Bulk:
+		return cfg, usagef("--time: a test of exchanges needs an end; give a long time, such as 1h, and stop it with Ctrl-C")
 	}
 	cfg = speedtest.Config{
 		Workload: f.workload(), ReplySize: orZero(f.Reply).int(), PerSecond: orZero(f.PerSecond),
@@ -102,8 +102,13 @@ func (f testFlags) config() (cfg speedtest.Config, err error) {
 	if err == nil {
 		cfg.Key, err = f.key()
 	}
+	if f.endless() {
+		cfg.Duration = speedtest.Endless
+	}
 	return cfg, err
 }
+
+func (f testFlags) endless() bool { return isZero(f.Time) && f.Bytes == nil }
 
 func (f testFlags) workload() speedtest.Workload {
 	switch {

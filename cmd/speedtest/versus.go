@@ -72,6 +72,8 @@ func (c *runCmd) compareConfig(con *console) (config survey.CompareConfig, err e
 		return config, usagef("--rounds needs --versus")
 	case isZero(c.Rounds):
 		return config, usagef("--rounds: 0 is not between %d and %d", survey.MinCompareRounds, survey.MaxCompareRounds)
+	case c.endless():
+		return config, usagef("--time: a comparison needs an end")
 	case c.Interval != nil:
 		return config, usagef("--interval does not apply to a comparison, which reports each round")
 	}

@@ -91,7 +91,7 @@ func CostOf(spec *measure.Spec, kind Kind) Cost {
 	if spec.Directions == measure.Upload|measure.Download && kind.StreamSocket {
 		c.Buffers *= 2
 	}
-	if !spec.Plain {
+	if spec.HasKeepalives() {
 		period := max(spec.Interval, 100*time.Millisecond) // of the keepalives
 		if spec.Carries(measure.Upload) {
 			period = spec.Interval

@@ -74,7 +74,7 @@ func (l *Limits) addressIsFull() error {
 // refuse returns why a request could never run here, however idle the server. Each stream has
 // the given cost. That of probes is zero unless its test has a line for them too.
 func (l *Limits) refuse(spec *measure.Spec, cost, probes Cost) error {
-	controlled := spec.Workload == measure.Connections
+	controlled := spec.Workload == measure.Connections || spec.Controlled
 	spec = spec.Load()
 	over, rate := measure.Refused.Errorf, stats.Rate(spec.Rate)*stats.Rate(spec.Streams)
 	most, frames := l.Budget.oneClients(), float64(rate)/8/float64(spec.PayloadSize)
@@ -83,6 +83,9 @@ func (l *Limits) refuse(spec *measure.Spec, cost, probes Cost) error {
 		what = "a line for probes"
 	} else if spec.Streams == 1 {
 		what = "1 stream"
+	}
+	if spec.Controlled && spec.Directions == measure.Upload|measure.Download {
+		lines, what = 2*lines, what+" each way"
 	}
 	if probes != (Cost{}) {
 		lines, what = lines+1, what+" and a line for probes"
@@ -93,7 +96,7 @@ func (l *Limits) refuse(spec *measure.Spec, cost, probes Cost) error {
 	buffers := max(total.Buffers, askedBuffer(spec)) // a shared socket costs no line anything, and still has a limit
 	switch length := spec.Warmup + spec.Duration; {
 	case length > l.MaxDuration:
-		return over("a test of %v is over the server's limit of %v", length, l.MaxDuration)
+		return over("a test of %v is over %w of %v", length, measure.ErrTimeLimit, l.MaxDuration)
 	case lines > int64(l.linesPerTest()):
 		return over("%s are over the server's limit of %d lines", what, l.linesPerTest())
 	case buffers > most.Buffers:
@@ -107,11 +110,15 @@ func (l *Limits) refuse(spec *measure.Spec, cost, probes Cost) error {
 			what, total.Reports, most.Reports, spec.Interval)
 	case spec.Workload == measure.Probes:
 	case l.MaxRate > 0 && rate == 0:
-		return over("an unlimited rate is over the server's limit of %v", l.MaxRate)
+		return over("an unlimited rate is over %w of %v", measure.ErrRateLimit, l.MaxRate)
 	case l.MaxRate > 0 && rate > l.MaxRate:
-		return over("%v over all streams is over the server's limit of %v", rate, l.MaxRate)
+		return over("%v over all streams is over %w of %v", rate, measure.ErrRateLimit, l.MaxRate)
+	case l.MaxRate > 0 && spec.Burst > 1 && float64(spec.Burst*spec.PayloadSize)*float64(spec.Streams) > float64(l.MaxRate)/8*measure.FirstAllowance.Seconds():
+		return over("bursts of %d frames are too large for %w of %v", spec.Burst, measure.ErrRateLimit, l.MaxRate)
 	case l.MaxRate > 0 && frames > max(float64(l.MaxRate)/8/minFrameCost, minFrameRate):
-		return over("%.0f frames a second are too many for the server's limit of %v: use a larger payload", frames, l.MaxRate)
+		return over("%.0f frames a second are too many for %w of %v: use a larger payload", frames, measure.ErrRateLimit, l.MaxRate)
+	case l.MaxBytes > 0 && spec.Bytes == measure.Endless:
+		return over("a test with no end is over the server's limit of %d bytes", l.MaxBytes)
 	case l.MaxBytes > 0 && spec.DeclaredBytes() > float64(l.MaxBytes):
 		return over("%.0f bytes are over the server's limit of %d", spec.DeclaredBytes(), l.MaxBytes)
 	}

@@ -68,6 +68,7 @@ type Event struct {
 	Terms   *Terms
 	Marks   []measure.Mark
 	Report  *measure.Report
+	Phase   Phase
 	Err     error
 }
 
@@ -83,6 +84,8 @@ const (
 	Accept
 	// Start tells a client that every line of its test is ready.
 	Start
+	// Enter moves a line to the Phase that its test's control connection has reached.
+	Enter
 	// Marks gives the Marks of intervals that have ended.
 	Marks
 	// Writable asks for the frames to write, given this end's Report.

@@ -4,4 +4,4 @@ package cpu
 
 import "time"
 
-func processTime() (time.Duration, bool) { return 0, false }
+func processTime() (user, system time.Duration, known bool) { return 0, 0, false }

@@ -10,7 +10,7 @@ import (
 func TestTooShortAMeasurementIsUnknown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := Start()
-		if time.Sleep(minSpan - 1); m.Cores() != nil || (Meter{}).Cores() != nil {
+		if time.Sleep(MinSpan - 1); m.Cores() != nil || (Meter{}).Cores() != nil {
 			t.Error("got a figure")
 		}
 	})
@@ -18,12 +18,12 @@ func TestTooShortAMeasurementIsUnknown(t *testing.T) {
 
 func TestWorkIsCounted(t *testing.T) {
 	m := Start()
-	for used, ok := processTime(); used-m.used < minSpan || time.Since(m.started) < minSpan; used, ok = processTime() {
+	for used, ok := m.Used(); used < MinSpan || time.Since(m.started) < MinSpan; used, ok = m.Used() {
 		if !ok {
 			t.Skip("this platform does not give a process's processor time")
 		}
 		if time.Since(m.started) > time.Minute {
-			t.Fatalf("a minute's work took %v", used-m.used)
+			t.Fatalf("a minute's work took %v", used)
 		}
 	}
 	if got := *m.Cores(); got <= 0 || got > float64(runtime.NumCPU())+1 {
@@ -34,8 +34,8 @@ func TestWorkIsCounted(t *testing.T) {
 func TestLongMeasurementDoesNotOverflow(t *testing.T) {
 	const length = 20 * 24 * time.Hour
 	m := Start()
-	m.started, m.used = m.started.Add(-length), m.used-length*25/2
-	if _, ok := processTime(); !ok {
+	m.started, m.user = m.started.Add(-length), m.user-length*25/2
+	if _, _, ok := processTime(); !ok {
 		t.Skip("this platform does not give a process's processor time")
 	}
 	if got := *m.Cores(); got != 12.5 {

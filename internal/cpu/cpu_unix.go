@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-func processTime() (time.Duration, bool) {
+func processTime() (user, system time.Duration, known bool) {
 	var usage syscall.Rusage
 	err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano()), err == nil
+	return time.Duration(usage.Utime.Nano()), time.Duration(usage.Stime.Nano()), err == nil
 }

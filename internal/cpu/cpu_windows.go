@@ -6,11 +6,11 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-func processTime() (time.Duration, bool) {
-	var created, exited, kernel, user windows.Filetime
-	err := windows.GetProcessTimes(windows.CurrentProcess(), &created, &exited, &kernel, &user)
-	ticks := func(t windows.Filetime) time.Duration {
-		return time.Duration(t.HighDateTime)<<32 | time.Duration(t.LowDateTime)
+func processTime() (user, system time.Duration, known bool) {
+	var created, exited, inKernel, inUser windows.Filetime
+	err := windows.GetProcessTimes(windows.CurrentProcess(), &created, &exited, &inKernel, &inUser)
+	length := func(t windows.Filetime) time.Duration {
+		return (time.Duration(t.HighDateTime)<<32 | time.Duration(t.LowDateTime)) * 100 * time.Nanosecond
 	}
-	return (ticks(kernel) + ticks(user)) * 100 * time.Nanosecond, err == nil
+	return length(inUser), length(inKernel), err == nil
 }

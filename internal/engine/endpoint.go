@@ -155,6 +155,14 @@ func (e *Endpoint) Peer() (report measure.Report, silent bool) {
 	return report, e.state.silent
 }
 
+// Account returns this end's figures so far, and its traffic.
+func (e *Endpoint) Account() (measure.Report, control.Traffic) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.flows.observe(&e.traffic, e.sentAll())
+	return e.report(e.state.phase >= control.Closing), e.traffic
+}
+
 // HasData reports whether any payload has arrived.
 func (e *Endpoint) HasData() bool {
 	e.mu.Lock()
@@ -195,6 +203,12 @@ func (e *Endpoint) Refuse(reason error) {
 // Start lets a client's line begin, once every line of the test is ready.
 func (e *Endpoint) Start() { e.tell(control.Event{Kind: control.Start}) }
 
+// Enter is for the line of a controlled test. From [control.Closing] on, it neither sends
+// nor counts, but stays open until it enters [control.Closed].
+func (e *Endpoint) Enter(phase control.Phase) {
+	e.tell(control.Event{Kind: control.Enter, Phase: phase})
+}
+
 // Fail ends the line, unless it is ending already.
 func (e *Endpoint) Fail(err error) { e.tell(control.Event{Kind: control.Fail, Err: err}) }
 
@@ -209,7 +223,7 @@ func (e *Endpoint) Run(ctx context.Context) measure.Line {
 	if record.Spec != nil {
 		record.Local = e.report(true)
 		record.Peer, _ = e.machine.Peer()
-		if e.state.silent || measure.CodeOf(record.Err) == measure.TimedOut && !record.Spec.Plain {
+		if e.state.silent || measure.CodeOf(record.Err) == measure.TimedOut && record.Spec.HasKeepalives() {
 			record.Silence = finetime.Since(e.traffic.HeardAt)
 		}
 	}
@@ -289,7 +303,9 @@ func (e *Endpoint) enter(phase control.Phase, now time.Time) {
 			e.line.Trust()
 		}
 	case control.Running:
-		e.witness.start()
+		if e.witness.start(); e.flows.receiver != nil {
+			e.flows.receiver.Start(e.env.Group.Clock.At(now))
+		}
 		e.out.sending.Store(e.flows.sender != nil)
 		e.wakeWriter()
 	case control.Closing, control.Closed:

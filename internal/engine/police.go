@@ -56,6 +56,10 @@ const reasonWait = 500 * time.Millisecond
 // drain keeps a server's socket from holding data once it has closed, where no limit counts it.
 // A line can succeed with data queued, since a plain client acknowledges nothing.
 func (e *Endpoint) drain(ctx context.Context, err error) {
+	if spec := e.flows.spec; spec != nil && spec.Controlled {
+		e.line.ResetOnClose() // nobody counts the rest
+		return
+	}
 	if e.role != measure.Server || err == nil && e.line.Drain(ctx, control.Slack) {
 		return
 	}

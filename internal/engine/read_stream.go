@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"io"
+	"math"
 	"time"
 
 	"github.com/speedtest/speedtest/internal/flow"
@@ -93,6 +94,9 @@ func (r *streamReader) pump() error {
 	if r.header = r.framing.HeaderSize(); fast != nil {
 		r.from = fast
 	}
+	if r.header == 0 {
+		return r.pumpUnframed(rx)
+	}
 	if buf := r.flows.readBuffer; len(buf) > len(r.buf) {
 		r.buf, r.start, r.end = buf, 0, copy(buf, r.buf[r.start:r.end])
 	}
@@ -116,6 +120,32 @@ func (r *streamReader) pump() error {
 	}
 }
 
+// pumpUnframed reads a stream that is all payload.
+func (r *streamReader) pumpUnframed(rx *flow.Receiver) error {
+	buf := r.flows.readBuffer
+	if buf == nil {
+		buf = make([]byte, 1) // enough to see that the line ends, or carries what it should not
+	}
+	take := func() (int, error) { return r.from.Read(buf) }
+	if r.flows.discards {
+		take = func() (int, error) { return r.line.Fast.Discard(math.MaxInt32) }
+	}
+	for {
+		n, err := take()
+		if n > 0 && rx == nil {
+			return errNoReceiver
+		} else if n > 0 {
+			r.line.NoteRead(n)
+			r.beginInput(line.Now(r.readAt))
+			rx.Unframed(n)
+			r.endInput(n)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
 // deliver passes on all that the buffer holds, but for an incomplete header or control
 // frame. An error means that the stream is garbled.
 func (r *streamReader) deliver() (err error) {
@@ -124,7 +154,7 @@ func (r *streamReader) deliver() (err error) {
 	if rx != nil && rx.Left() > 0 {
 		r.body(rx)
 	}
-	for r.need = max(r.header, 1); err == nil && r.end-r.start >= r.need; {
+	for r.need = r.header; err == nil && r.end-r.start >= r.need; {
 		unused := r.buf[r.start:r.end]
 		var other int
 		switch other, err = r.framing.Parse(unused, &r.in.frame); {

@@ -80,7 +80,10 @@ func (e *Endpoint) readFailed(err error) {
 }
 
 func (e *Endpoint) readHandshake(r frameReader) error {
-	for {
+	e.mu.Lock()
+	phase := e.state.phase
+	e.mu.Unlock()
+	for phase == control.Greeting {
 		frame, arrived, err := r.peek()
 		if err != nil {
 			return err
@@ -88,13 +91,11 @@ func (e *Endpoint) readHandshake(r frameReader) error {
 		e.mu.Lock()
 		actions := e.handle(control.Event{Kind: control.Receive, Frame: frame, Arrived: arrived})
 		e.mu.Unlock()
-		if !actions.Reread {
+		if phase = actions.Phase; !actions.Reread {
 			r.skip()
 		}
-		if actions.Phase != control.Greeting {
-			return nil
-		}
 	}
+	return nil
 }
 
 // beginInput locks the endpoint for input that arrived at one time. The reader

@@ -241,11 +241,13 @@ func (b *batcher) gather(f *Frame, frames, poolOffset int) error {
 // piecemeal makes and writes one frame, a buffer at a time.
 func (b *batcher) piecemeal(f *Frame, poolOffset int) error {
 	number, room := b.bodies.number(f), len(b.buf)-b.header
-	b.putRun(b.buf, len(b.buf), f, 1, poolOffset)
 	for offset, from := 0, 0; offset < f.Length; offset, from = offset+room, b.header {
 		end := b.header + min(room, f.Length-offset)
 		if b.content != frame.Zeros {
 			b.bodies.fill(b.buf[b.header:end], number, poolOffset, offset)
+		}
+		if offset == 0 {
+			b.putRun(b.buf, len(b.buf), f, 1, poolOffset)
 		}
 		if err := b.line.write(b.buf[from:end], end-from); err != nil {
 			return err

@@ -10,7 +10,8 @@ import (
 
 // A Frame is what a header says of one frame of data.
 type Frame struct {
-	// Sequence counts from 0, in the warm-up and again after it.
+	// Sequence counts from 0, in the warm-up and again after it. In a controlled test, Parse
+	// counts on, and leaves Warmup to the receiver.
 	Sequence uint64
 	Warmup   bool
 	// Length is the size of the body.
@@ -27,7 +28,8 @@ type Frame struct {
 //
 // The writer calls PutRun while the reader calls the rest.
 type Framing interface {
-	// HeaderSize may be 0, on a stream line.
+	// HeaderSize is 0 if all that is sent counts as payload. A stream then has no frames,
+	// and a datagram's header takes the place of its first bytes.
 	HeaderSize() int
 	// PutRun writes a header every stride bytes of b, for the run that begins with f.
 	PutRun(b []byte, stride int, f *Frame)

@@ -50,6 +50,10 @@ type Receiver struct {
 	damage     *measure.Damage
 	stamped    bool
 	maxWhole   int
+	// In a controlled test, what arrives before warmUntil is warm-up. So are the frames
+	// that are numbered below omitted.
+	warmUntil time.Duration
+	omitted   uint64
 
 	// The input in hand.
 	now         time.Duration
@@ -74,8 +78,14 @@ func NewReceiver(c Config, transit func() measure.Transit) *Receiver {
 	if r.sequence.MaxGaps = gapsKept(c.Spec); r.verifies {
 		r.bodies = newBodies(c)
 	}
+	if c.Spec.Controlled && c.Spec.Warmup > 0 {
+		r.warmUntil = measure.Never
+	}
 	return r
 }
+
+// Start takes the time at which the test began.
+func (r *Receiver) Start(now time.Duration) { r.warmUntil = min(r.warmUntil, now+r.spec.Warmup) }
 
 // NewMarker returns a Marker that the Receiver feeds. Its intervals count from the
 // test's first arrival, or if alone is set from this line's.
@@ -120,6 +130,9 @@ func (r *Receiver) EndInput() (payload int64, first bool) {
 
 // Begin takes a header. Unless it fails, the whole body must follow.
 func (r *Receiver) Begin(f *Frame) error {
+	if r.warmUntil != 0 {
+		r.renumber(f)
+	}
 	r.frame.Warmup, r.counted = f.Warmup, false
 	switch {
 	case !r.spec.Lossy && (f.Sequence != r.expected() || r.sent != nil):
@@ -148,6 +161,24 @@ func (r *Receiver) Begin(f *Frame) error {
 	}
 	r.frame, r.offset, r.left, r.wrong = *f, 0, f.Length, false
 	return nil
+}
+
+// renumber tells the warm-up from the rest, for a sender that does not.
+func (r *Receiver) renumber(f *Frame) {
+	if r.now < r.warmUntil && f.Sequence <= uint64(meter.Longest(r.now)) {
+		r.omitted = max(r.omitted, f.Sequence+1)
+	}
+	if f.Warmup = f.Sequence < r.omitted; !f.Warmup {
+		f.Sequence -= r.omitted
+	}
+}
+
+// Unframed takes n bytes of a stream that has no frames.
+func (r *Receiver) Unframed(n int) {
+	if r.heard += int64(n); r.now >= r.warmUntil && !r.finished {
+		r.counts.Bytes += int64(n)
+		r.counts.Packets = r.counts.Bytes / int64(r.spec.PayloadSize)
+	}
 }
 
 // noteLateStart takes the first measured frame. If the test's first should have arrived long
@@ -385,7 +416,7 @@ func (r *Receiver) Progress() measure.Progress {
 // final one.
 func (r *Receiver) Account(final bool) *measure.Receiving {
 	transit := r.transit()
-	a := &measure.Receiving{Received: r.counts, Heard: r.heard, Damage: r.damage, Stamped: r.stamped, MaxDatagram: r.maxWhole}
+	a := &measure.Receiving{Received: r.counts, Heard: r.heard, Omitted: int64(r.omitted), Damage: r.damage, Stamped: r.stamped, MaxDatagram: r.maxWhole}
 	a.Lost, a.Jitter, a.Stall = r.lost(), r.jitter.Estimate(), r.longestStall(transit)
 	if final {
 		a.DelayVariation = r.jitter.Variation()

@@ -41,7 +41,7 @@ type Sender struct {
 	// owed is the payload that is left of frames that the pacer has let go.
 	owed int64
 
-	// gauge is nil unless the test is on a stream, and only time limits it.
+	// gauge is nil unless the test is on a stream, and no number of bytes limits it.
 	gauge                           *gauge
 	trickles                        atomic.Bool
 	wroteAt, heldSince, losingSince time.Duration
@@ -58,7 +58,7 @@ type Sender struct {
 func NewSender(l *line.Line, c Config, maxBytes int64) *Sender {
 	s := &Sender{spec: c.Spec, group: c.Lease.group, lease: c.Lease, line: l, frame: Frame{Warmup: c.Spec.Warmup > 0}, allowed: math.MaxInt64}
 	s.out = newBatcher(outlet{l.Write, l.NoteWriting, l.Gather, l.Fast, l.MaxDatagram, l.Batches, l.IsKernelUDP()}, c)
-	if l.MaxDatagram == 0 && c.Spec.Duration > 0 && c.Spec.Bytes == 0 {
+	if l.MaxDatagram == 0 && (c.Spec.Bytes == 0 || c.Spec.Bytes == measure.Endless) {
 		s.gauge = new(gauge)
 	}
 	if maxBytes > 0 {
@@ -97,7 +97,7 @@ func (s *Sender) beginPhase(now time.Duration) {
 		s.end = now + length
 	}
 	if s.spec.Rate > 0 {
-		s.pacer = pacing.NewPacer(float64(s.spec.Rate)/8/float64(s.spec.PayloadSize), s.group.Clock.Time(now))
+		s.pacer = pacing.NewPacer(float64(s.spec.Rate)/8/float64(s.spec.PayloadSize)/float64(max(s.spec.Burst, 1)), s.group.Clock.Time(now))
 		if length > 0 {
 			s.framesLeft = s.spec.FramesDue(length)
 		}
@@ -138,11 +138,13 @@ func (s *Sender) Step(now time.Duration) (after, next time.Duration, done bool, 
 		}
 	}
 	if s.pacer != nil && s.owed == 0 {
-		var due time.Time
-		if frames, due = s.pacer.Take(s.group.Clock.Time(now), int(min(int64(frames), s.framesLeft))); frames == 0 {
+		burst := int64(max(s.spec.Burst, 1))
+		bursts, due := s.pacer.Take(s.group.Clock.Time(now), int(max(min(int64(frames), s.framesLeft)/burst, 1)))
+		if bursts == 0 {
 			return now, min(s.group.Clock.At(due), s.end), false, nil
 		}
-		s.framesLeft, s.owed = s.framesLeft-int64(frames), int64(frames)*int64(s.spec.PayloadSize)
+		taken := min(int64(bursts)*burst, s.framesLeft)
+		frames, s.framesLeft, s.owed = int(min(int64(frames), taken)), s.framesLeft-taken, taken*int64(s.spec.PayloadSize)
 	}
 	s.frame.Length, s.frame.Sent = size, now
 	if err := s.out.write(&s.frame, frames); err != nil {
@@ -159,7 +161,7 @@ func (s *Sender) Step(now time.Duration) (after, next time.Duration, done bool, 
 func (s *Sender) nextBatch() (size, frames int) {
 	size, frames = int(min(int64(s.spec.PayloadSize), s.bytesLeft)), s.out.batch
 	if s.owed > 0 {
-		size, frames = int(min(int64(size), s.owed)), 1
+		size, frames = int(min(int64(size), s.owed)), int(max(min(int64(frames), s.owed/int64(size)), 1))
 	}
 	most := s.line.SendRoom() // a larger write would be prepared, and then wait
 	if s.gauge != nil {

@@ -35,7 +35,7 @@ func FuzzMux(f *testing.F) {
 		var lines []*Line
 		fed := map[byte]bool{}
 		mux := &Mux{Strays: new(atomic.Int64), Route: func(d []byte) (Key, bool) { return Key{Test: uint64(d[0] % 4)}, d[1] == '+' || d[1] == '=' }}
-		mux.Greet = func(greeting, _ []byte, _ time.Time) Greeting {
+		mux.Greet = func(greeting []byte, _ Peer, _ time.Time) Greeting {
 			key, _ := mux.Route(greeting)
 			return Greeting{Key: key, Offer: func(l *Line) bool {
 				lines = append(lines, l)

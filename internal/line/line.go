@@ -202,6 +202,20 @@ func (l *Line) Close() {
 // line may be running in virtual time.
 func (l *Line) HasSocket() bool { return l.socket != nil }
 
+// Socket returns that socket, for its statistics, or nil.
+func (l *Line) Socket() syscall.Conn { return l.socket }
+
+// LocalAddr returns this end's address, or nil.
+func (l *Line) LocalAddr() net.Addr {
+	if l.shared != nil {
+		return l.shared.localAddr()
+	}
+	if addr := lineconn.Of(l.conn).LocalAddr(); addr != (lineconn.NoAddr{}) {
+		return addr
+	}
+	return nil
+}
+
 // IsBare reports whether the line is a kernel socket, or part of a [Mux], with no wrapper.
 func (l *Line) IsBare() bool { return l.udp != nil || l.shared != nil || any(l.conn) == any(l.socket) }
 
@@ -279,10 +293,10 @@ func (l *Line) SocketPeer() (peer netip.AddrPort) {
 // Ports returns a TCP line's lower port × 65,536 + its higher one, or 0.
 func (l *Line) Ports() int64 {
 	remote, _ := l.Addr.(*net.TCPAddr)
-	if remote == nil || l.conn == nil {
+	if remote == nil {
 		return 0
 	}
-	local, _ := lineconn.Of(l.conn).LocalAddr().(*net.TCPAddr)
+	local, _ := l.LocalAddr().(*net.TCPAddr)
 	if local == nil {
 		return 0
 	}

@@ -2,8 +2,8 @@ package line
 
 import (
 	"errors"
-	"fmt"
 	"net"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -52,7 +52,7 @@ type Mux struct {
 	// Answer is offered every datagram first, and takes those that need no line. It must not block.
 	Answer func(key Key, datagram []byte, socket *Socket, from Path) (taken bool)
 	// Greet takes a datagram that may open a line, if no line does. It must not block.
-	Greet func(datagram, from []byte, arrived time.Time) Greeting
+	Greet func(datagram []byte, from Peer, arrived time.Time) Greeting
 	// Strays counts the datagrams that belong to no line.
 	Strays *atomic.Int64
 
@@ -181,7 +181,7 @@ func (m *Mux) find(key Key, from Peer, greets bool) (l *sharedLine, elsewhere bo
 
 // greet reports whether the datagram drew a reply or opened a line.
 func (m *Mux) greet(datagram []byte, from Path, arrived time.Time) bool {
-	g := m.Greet(datagram, fmt.Append(nil, from.Addr, from.Name), arrived)
+	g := m.Greet(datagram, from.Peer, arrived)
 	if g.Reply != nil {
 		m.reply(from, g.Reply)
 		return true
@@ -276,6 +276,15 @@ func (l *sharedLine) end(err error) {
 		l.err = err
 		close(l.ended)
 	}
+}
+
+// localAddr is the one that the client sent to, if that is known.
+func (l *sharedLine) localAddr() net.Addr {
+	bound := l.mux.socket.conn.LocalAddr()
+	if ip, ok := bound.(*net.UDPAddr); ok && l.path.Load().Local.IsValid() {
+		return net.UDPAddrFromAddrPort(netip.AddrPortFrom(l.path.Load().Local, uint16(ip.Port)))
+	}
+	return bound
 }
 
 // Shared reports whether the line belongs to a [Mux], and so is fed and not read.

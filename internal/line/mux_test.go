@@ -25,7 +25,7 @@ func TestLinesThatSwapAddressesBothGoOn(t *testing.T) {
 		var lines []*Line
 		var fed []string
 		mux := &Mux{Strays: new(atomic.Int64), Route: func(d []byte) (Key, bool) { return Key{Test: uint64(d[0])}, d[1] == '+' }}
-		mux.Greet = func(d, _ []byte, _ time.Time) Greeting {
+		mux.Greet = func(d []byte, _ Peer, _ time.Time) Greeting {
 			test := d[0]
 			return Greeting{Key: Key{Test: uint64(test)}, Offer: func(l *Line) bool {
 				lines = append(lines, l)

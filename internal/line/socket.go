@@ -37,6 +37,13 @@ type Peer struct {
 	Name string
 }
 
+func (p Peer) String() string {
+	if p.Name != "" {
+		return p.Name
+	}
+	return p.Addr.String()
+}
+
 // NewReader returns a Reader of up to slots messages of up to size bytes. With
 // [Options.Bulk], size must hold any datagram.
 func (s *Socket) NewReader(slots, size int) *Reader {

@@ -106,10 +106,6 @@ func (v *Intervals) Deliver(report func(stats.Interval)) (delivered bool) {
 	return ok
 }
 
-// Offered reports whether the intervals show what was sent. It is for after the
-// streams have ended.
-func (v *Intervals) Offered() bool { return v.offered }
-
 // Close delivers the rest, the last of which ends at elapsed, once every stream has
 // ended. It returns all the intervals, with what was learnt after they were delivered.
 func (v *Intervals) Close(elapsed time.Duration, report func(stats.Interval)) []stats.Interval {

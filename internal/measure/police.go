@@ -1,12 +1,17 @@
 package measure
 
-import "time"
+import (
+	"errors"
+	"time"
+)
 
 const (
 	// A policed line may run this much over its rate, and save up this much time:
 	// a path that stalls delivers in a burst afterwards.
 	rateTolerance = 1.05
 	maxSaved      = 10 * time.Second
+	// FirstAllowance is the time that it has saved when it begins.
+	FirstAllowance = 250 * time.Millisecond
 	// controlAllowance is bytes per second for control frames, beside the rate.
 	controlAllowance = 32 << 10
 )
@@ -14,7 +19,14 @@ const (
 // ErrByteLimit ends a test that has reached a server's limit.
 var ErrByteLimit = Refused.Errorf("the test reached the server's limit on bytes")
 
-var errRateLimit = Refused.Errorf("the client sent faster than the server's limit on rate")
+// ErrTimeLimit and ErrRateLimit stand in a refusal's sentence, for a protocol that can tell
+// its client only which limit it was.
+var (
+	ErrTimeLimit = errors.New("the server's limit")
+	ErrRateLimit = errors.New("the server's limit")
+)
+
+var errTooFast = Refused.Errorf("the client sent faster than %w on rate", ErrRateLimit)
 
 // A Police holds a line's input to a server's limits. The zero value allows anything.
 type Police struct {
@@ -36,7 +48,7 @@ func NewPolice(spec *Spec, header int, caps Caps, now time.Time) Police {
 	if caps.Rate > 0 {
 		size := float64(header + spec.PayloadSize)
 		p.bytesPerSecond = caps.Rate/8/float64(spec.Streams)*size/float64(spec.PayloadSize)*rateTolerance + controlAllowance
-		p.tokens, p.depth = p.bytesPerSecond/4+2*size, p.bytesPerSecond*maxSaved.Seconds()+2*size
+		p.tokens, p.depth = p.bytesPerSecond*FirstAllowance.Seconds()+2*size, p.bytesPerSecond*maxSaved.Seconds()+2*size
 	}
 	return p
 }
@@ -53,7 +65,7 @@ func (p *Police) Allow(bytes int, payload int64, at time.Time) error {
 		p.tokens, p.filledAt = min(p.tokens+elapsed.Seconds()*p.bytesPerSecond, p.depth), at
 	}
 	if p.tokens -= float64(bytes); p.tokens < 0 {
-		return errRateLimit
+		return errTooFast
 	}
 	return nil
 }

@@ -83,6 +83,9 @@ type Receiving struct {
 	FromFirstWrite bool
 	// Heard counts all payload, warm-up and repeats too. It shows progress.
 	Heard int64
+	// Omitted is the number of the first measured frame, if the sender's count runs on
+	// from the warm-up.
+	Omitted int64
 	// Stall is the longest in which no line of the test got any, or zero if none came.
 	Stall stats.Stall
 	// Damage is the first that was found.
@@ -177,6 +180,8 @@ func (l *Line) Leg(d Direction) Leg {
 	peerSource := stats.Peer
 	if l.Spec != nil && l.Spec.Plain {
 		peerSource = stats.PlainPeer
+	} else if l.Spec != nil && l.Spec.Controlled {
+		peerSource = stats.IPerf3Peer
 	}
 	sender, receiver, senderSource, receiverSource := &l.Local, &l.Peer, stats.Local, peerSource
 	if d == l.Role.Inbound() {

@@ -47,6 +47,9 @@ const (
 	Connections
 )
 
+// Endless is the limit on bytes of a test that has no end.
+const Endless = math.MaxInt64
+
 // MaxPerSecond bounds the pace of a stream's exchanges.
 const MaxPerSecond = 10_000_000
 
@@ -116,6 +119,9 @@ type Caps struct {
 
 // Carries reports whether bulk data flows in a direction.
 func (s *Spec) Carries(d Direction) bool { return s.Workload == Bulk && s.Directions&d != 0 }
+
+// HasKeepalives reports whether the peer goes on speaking on the line, whatever its data does.
+func (s *Spec) HasKeepalives() bool { return !s.Plain && !s.Controlled }
 
 // Loads reports whether the line's test puts a load on the path.
 func (s *Spec) Loads() bool { return s.Workload != Probes || s.LoadFollows }

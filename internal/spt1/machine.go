@@ -132,13 +132,22 @@ func (m *Machine) Peer() (measure.Report, measure.Transit) { return m.peer, m.tr
 
 // Delimit implements [control.Machine]. Of DATA, and of what is no frame at all, the
 // handshake needs only as much as a header.
-func (*Machine) Delimit(b []byte) int {
+func (m *Machine) Delimit(b []byte) int {
 	var h frame.Header
+	if m.role == measure.Client && answersAsIPerf3(b) {
+		return len(b)
+	}
 	if len(b) < frame.HeaderSize || h.Decode(b) != nil || h.Type == frame.Data {
 		return frame.HeaderSize
 	}
 	return frame.HeaderSize + h.Length
 }
+
+// ErrIPerf3 is part of the error of a client whose server answers as iperf3 does.
+var ErrIPerf3 = errors.New("it answers as an iperf3 server does")
+
+// answersAsIPerf3 reports whether a peer's first byte asks for parameters, or says that it is busy.
+func answersAsIPerf3(b []byte) bool { return len(b) > 0 && (b[0] == 9 || b[0] == 0xff) }
 
 // Handle implements [control.Machine].
 func (m *Machine) Handle(now time.Time, event *control.Event, traffic *control.Traffic) control.Actions {
@@ -187,6 +196,9 @@ func (m *Machine) receive(b []byte) error {
 	}
 	if err != nil {
 		if m.phase == control.Greeting && m.maxDatagram == 0 {
+			if m.role == measure.Client && answersAsIPerf3(b) {
+				err = ErrIPerf3
+			}
 			m.endHandshake(measure.ProtocolError.Errorf("the peer does not speak SPT1: %w", err))
 		}
 		return err

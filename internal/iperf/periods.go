@@ -1,0 +1,134 @@
+package iperf
+
+import (
+	"time"
+
+	"github.com/speedtest/speedtest/internal/measure"
+	"github.com/speedtest/speedtest/internal/sock"
+)
+
+// This file makes what a [Watcher] is told.
+
+// periods is the state of a watcher's periods. They count from origin.
+type periods struct {
+	length            time.Duration
+	origin, from, due time.Duration
+	// shown has each stream's totals as the last period ended.
+	shown []Counts
+}
+
+func (p *periods) restart(origin time.Duration, streams int) {
+	p.origin, p.shown = origin, make([]Counts, streams)
+	p.advance(origin)
+}
+
+func (p *periods) advance(now time.Duration) {
+	if p.from, p.due = now, measure.Never; p.length > 0 {
+		p.due = p.origin + (now - p.origin).Truncate(p.length) + p.length
+	}
+}
+
+func (t *test) setup() *Setup {
+	setup := &Setup{Role: t.role, Cookie: t.cookie[:CookieSize-1], Params: t.params, Peer: t.line.Addr, MSS: t.controlMSS()}
+	if socket := t.streams[0].conn.Socket(); socket != nil {
+		setup.SendBuffer, setup.ReceiveBuffer = sock.BufferSizer(socket, sock.Send)(), sock.BufferSizer(socket, sock.Receive)()
+	}
+	for n, s := range t.streams {
+		// These are the descriptors that iperf3 usually prints.
+		setup.Streams = append(setup.Streams, StreamSetup{Number: 5 + 2*n, Local: s.conn.LocalAddr(), Remote: s.conn.Addr, Sends: s.sends})
+	}
+	return setup
+}
+
+func (t *test) controlMSS() int {
+	if state := sock.StateOf(t.line.Socket()); state != nil {
+		return state.MSS
+	}
+	return 0
+}
+
+// endPeriod leaves out a last sliver in which nothing moved.
+func (t *test) endPeriod(now time.Duration) {
+	if t.watcher == nil {
+		return
+	}
+	p := &t.periods
+	period, moved := Period{Start: p.from - p.origin, End: now - p.origin, Omitted: t.omitting}, false
+	for n, s := range t.streams {
+		total, state := t.totals(s)
+		sample, shown := Sample{total, state}, p.shown[n]
+		sample.Bytes, sample.Packets, sample.Lost = total.Bytes-shown.Bytes, total.Packets-shown.Packets, total.Lost-shown.Lost
+		sample.OutOfOrder, sample.Elapsed = total.OutOfOrder-shown.OutOfOrder, now-p.from
+		if total.Retransmits != nil && shown.Retransmits != nil {
+			sample.Retransmits = new(*total.Retransmits - *shown.Retransmits)
+		}
+		p.shown[n], period.Streams, moved = total, append(period.Streams, sample), moved || sample.Bytes > 0
+	}
+	if moved || now-p.from > p.length/10 {
+		t.watcher.Period(&period)
+	}
+	p.advance(now)
+}
+
+// totals returns what a stream has moved so far, in the warm-up or since.
+func (t *test) totals(s *stream) (total Counts, state *sock.TCPState) {
+	report, traffic := s.Account()
+	if s.stopped {
+		report = s.local
+	}
+	length := int64(t.spec.PayloadSize)
+	switch got := report.Receiving; {
+	case s.sends:
+		if total = *sentCounts(&report); t.omitting {
+			total.Bytes = traffic.Written - traffic.Sent.Bytes
+			total.Packets = total.Bytes / length
+		}
+		if state = sock.StateOf(s.conn.Socket()); state != nil && s.base != nil {
+			total.Retransmits = new(state.Retransmits - s.base.Retransmits)
+		}
+	case t.omitting:
+		total.Bytes, total.Packets = got.Heard-got.Bytes, got.Omitted
+		total.Lost = max(got.Omitted-total.Bytes/length, 0)
+	default:
+		total = *receivedCounts(&report)
+	}
+	return total, state
+}
+
+func sentCounts(r *measure.Report) *Counts {
+	if r.Sending == nil {
+		return nil
+	}
+	c := &Counts{Bytes: r.Sending.Bytes, Packets: r.Sending.Packets, Elapsed: r.Sending.To - r.Sending.From}
+	if r.Path != nil {
+		c.Retransmits = new(r.Path.Retransmits)
+	}
+	return c
+}
+
+func receivedCounts(r *measure.Report) *Counts {
+	got := r.Receiving
+	if got == nil {
+		return nil
+	}
+	c := &Counts{Bytes: got.Bytes, Packets: got.Packets + got.Lost, Lost: got.Lost, OutOfOrder: got.OutOfOrder, Elapsed: got.To - got.From}
+	if got.Jitter != nil {
+		c.Jitter = *got.Jitter
+	}
+	return c
+}
+
+func (t *test) summarize(err error) *Outcome {
+	outcome := t.outcome
+	outcome.Err = err
+	for _, s := range t.streams {
+		sender, receiver := &s.local, &s.peer
+		if !s.sends {
+			sender, receiver = receiver, sender
+		}
+		if s.stopped {
+			outcome.Streams = append(outcome.Streams, StreamOutcome{sentCounts(sender), receivedCounts(receiver)})
+		}
+	}
+	return &outcome
+}
