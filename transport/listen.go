@@ -67,7 +67,7 @@ func (s Socket) ListenUDP(ctx context.Context, addr string) (*net.UDPConn, error
 // picks one that is free for both. TCP's own options apply to TCP alone.
 func (s Socket) Listen(ctx context.Context, addr string) (net.Listener, *net.UDPConn, error) {
 	forUDP := s
-	forUDP.Delay, forUDP.FastOpen, forUDP.Multipath = false, false, false
+	forUDP.Delay, forUDP.FastOpen, forUDP.Multipath, forUDP.MSS = false, false, false, 0
 	_, port, _ := net.SplitHostPort(addr) // ListenTCP reports a bad address
 	number, err := strconv.Atoi(port)
 	anyPort := port == "" || err == nil && number == 0
@@ -97,6 +97,9 @@ func Exclusive(c *net.UDPConn) net.PacketConn { return &udp.Exclusive{UDPConn: c
 func (s Socket) listenConfig(protocol string) (*net.ListenConfig, string, error) {
 	if s.Source.IsValid() {
 		return nil, "", notFor("Source", "a listener")
+	}
+	if s.SourcePort != 0 {
+		return nil, "", notFor("SourcePort", "a listener or QUIC")
 	}
 	network, err := s.network(protocol)
 	config := &net.ListenConfig{Control: s.control(sock.SetFastOpenListen)}

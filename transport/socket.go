@@ -38,13 +38,17 @@ const (
 //
 // An option that cannot be applied fails the dial or the listen with an error
 // that names it. If the platform or the protocol lacks the option, the error
-// matches [errors.ErrUnsupported]. Interface, Mark, DontFragment, FastOpen and
-// Multipath need Linux.
+// matches [errors.ErrUnsupported]. Interface, Mark, DontFragment, MSS, FastOpen
+// and Multipath need Linux.
 type Socket struct {
 	// Family selects IPv4 or IPv6.
 	Family Family
 	// Source is the local address to dial from. A listener takes none.
 	Source netip.Addr
+	// SourcePort is the first local port to dial from. Each line takes the lowest one,
+	// from there up, that the dialer's other open lines do not hold. A port that
+	// something else holds fails the dial. A listener and QUIC take none.
+	SourcePort uint16
 	// Interface names the only network interface to use.
 	Interface string
 	// Mark labels packets for routing rules and the firewall.
@@ -54,6 +58,8 @@ type Socket struct {
 	// SendBuffer and ReceiveBuffer are sizes in bytes, set before the
 	// handshake. On TCP they end the kernel's own tuning.
 	SendBuffer, ReceiveBuffer int
+	// MSS limits the payload of a TCP segment, in both directions.
+	MSS int
 	// Delay turns Nagle's algorithm on. It is for TCP only.
 	Delay bool
 	// FastOpen turns TCP Fast Open on. A dial may then return before the peer
@@ -65,12 +71,12 @@ type Socket struct {
 }
 
 // TCP returns a Dialer of [*net.TCPConn] lines to a "host:port".
-func (s Socket) TCP(addr string) Dialer { return private("tcp", addr, s.dialTCP) }
+func (s Socket) TCP(addr string) Dialer { return s.private("tcp", addr, Socket.dialTCP) }
 
 // UDP returns a Dialer of connected [*net.UDPConn] lines to a "host:port".
 // A test tries each of the host's addresses, until one answers.
 func (s Socket) UDP(addr string) Dialer {
-	d := private("udp", addr, s.dial)
+	d := s.private("udp", addr, Socket.dial)
 	d.Resolve = func(ctx context.Context) ([]netip.AddrPort, error) {
 		network, err := s.network("udp")
 		if err != nil {
@@ -82,10 +88,16 @@ func (s Socket) UDP(addr string) Dialer {
 	return d
 }
 
-// private returns a dialer of sockets that are ours alone.
-func private(protocol, addr string, dial func(context.Context, string, string, lineconn.Preset) (net.Conn, error)) *lineconn.Dialer {
+// private returns a dialer of sockets that are ours alone. It gives dial the
+// options of one line, in which SourcePort is that line's own.
+func (s Socket) private(protocol, addr string, dial func(Socket, context.Context, string, string, lineconn.Preset) (net.Conn, error)) *lineconn.Dialer {
+	ports := &sourcePorts{first: s.SourcePort, lines: map[uint16]net.Conn{}}
 	d := addressed(protocol, addr, func(ctx context.Context, preset lineconn.Preset) (Line, error) {
-		return dial(ctx, protocol, addr, preset)
+		return ports.dial(func(port uint16) (net.Conn, error) {
+			options := s
+			options.SourcePort = port
+			return dial(options, ctx, protocol, addr, preset)
+		})
 	})
 	d.Private = true
 	return d
@@ -100,6 +112,9 @@ func (s Socket) dial(ctx context.Context, protocol, addr string, preset lineconn
 	d := net.Dialer{Control: func(network, address string, raw syscall.RawConn) error {
 		err := control(network, address, raw)
 		if protocol == "tcp" {
+			if s.SourcePort != 0 {
+				err = errors.Join(err, sock.ReuseAddress(sock.Raw(raw)))
+			}
 			preset.Apply(sock.Raw(raw)) // last, since a test's sizes override s's
 		}
 		return err
@@ -107,7 +122,7 @@ func (s Socket) dial(ctx context.Context, protocol, addr string, preset lineconn
 	if d.SetMultipathTCP(s.Multipath); preset.Brief {
 		d.KeepAlive = -1
 	}
-	if source := netip.AddrPortFrom(s.Source, 0); source.IsValid() {
+	if source := netip.AddrPortFrom(s.Source, s.SourcePort); source.IsValid() || s.SourcePort != 0 {
 		d.LocalAddr = net.TCPAddrFromAddrPort(source)
 		if protocol == "udp" {
 			d.LocalAddr = net.UDPAddrFromAddrPort(source)
@@ -160,6 +175,8 @@ func (s Socket) network(protocol string) (string, error) {
 		switch {
 		case s.Delay:
 			return "", notFor("Delay", "UDP")
+		case s.MSS != 0:
+			return "", notFor("MSS", "UDP")
 		case s.FastOpen:
 			return "", notFor("FastOpen", "UDP")
 		case s.Multipath:
@@ -193,6 +210,9 @@ func (s Socket) control(setFastOpen func(syscall.Conn) error) func(_, _ string, 
 		}
 		if s.DontFragment {
 			errs = append(errs, sock.SetDontFragment(c))
+		}
+		if s.MSS != 0 {
+			errs = append(errs, sock.SetMSS(c, s.MSS))
 		}
 		if s.FastOpen {
 			errs = append(errs, setFastOpen(c))

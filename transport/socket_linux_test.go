@@ -2,8 +2,10 @@ package transport
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"syscall"
 	"testing"
 
@@ -87,4 +89,61 @@ func TestFastOpen(t *testing.T) {
 	ln, _ = listen(t, Socket{})
 	line, err := s.TCP(ln.Addr().String()).Dial(t.Context())
 	check(t, line, err, unix.TCP_FASTOPEN_CONNECT)
+}
+
+func TestMSS(t *testing.T) {
+	ln, _ := listen(t, Socket{})
+	addr := ln.Addr().String()
+	for _, end := range []any{dial(t, Socket{MSS: 500}.TCP(addr)), accept(t, ln)} {
+		if got := option(t, end, unix.IPPROTO_TCP, unix.TCP_MAXSEG); got > 500 || got < 460 { // options take some
+			t.Errorf("a segment has %d bytes", got)
+		}
+	}
+	_, err := Socket{MSS: 87}.TCP(addr).Dial(t.Context())
+	wantError(t, err, "segment size 87")
+	_, err = Socket{MSS: 500}.UDP(addr).Dial(t.Context())
+	wantError(t, err, "MSS")
+}
+
+func TestSourcePort(t *testing.T) {
+	ln, _ := listen(t, Socket{})
+	addr := ln.Addr().String()
+	// The ports are below those that the kernel hands out, and differ between runs.
+	first := uint16(20000 + ln.Addr().(*net.TCPAddr).Port%2000*4)
+	s := Socket{SourcePort: first}
+	for _, dialer := range []func(string) Dialer{s.TCP, s.UDP} {
+		from := func(d Dialer, offset uint16) Line {
+			t.Helper()
+			line := dial(t, d)
+			if got := netip.MustParseAddrPort(line.(net.Conn).LocalAddr().String()).Port(); got != first+offset {
+				t.Fatalf("%v is from port %d, want %d", d, got, first+offset)
+			}
+			return line
+		}
+		// end leaves a TCP line in TIME_WAIT.
+		end := func(line Line) {
+			line.Close()
+			if _, ok := line.(*net.TCPConn); ok {
+				far := accept(t, ln)
+				_, _ = far.Read(make([]byte, 1))
+				far.Close()
+			}
+		}
+		d := dialer(addr)
+		a, b := from(d, 0), from(d, 1)
+		_, err := dialer(addr).Dial(t.Context())
+		wantError(t, err, fmt.Sprintf("source port %d is not available", first))
+		end(a)
+		c := from(d, 0)
+		end(b)
+		end(c)
+		d = dialer(addr)
+		last := from(d, 0)
+		// The socket lives on under another descriptor.
+		file, err := last.(interface{ File() (*os.File, error) }).File()
+		must(t, err)
+		defer file.Close()
+		last.Close()
+		from(d, 1)
+	}
 }

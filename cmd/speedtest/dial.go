@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/speedtest/speedtest/internal/hostport"
+	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/transport"
 	"github.com/speedtest/speedtest/transport/quic"
 	"github.com/speedtest/speedtest/transport/web"
@@ -25,6 +26,8 @@ type dialFlags struct {
 	SNI             string `placeholder:"NAME" group:"Encryption" help:"Ask for and verify this server name."`
 
 	Source      netip.Addr `short:"B" aliases:"bind" placeholder:"IP" group:"Socket" help:"Dial from this local address."`
+	SourcePort  uint16     `name:"cport" placeholder:"PORT" group:"Socket" help:"Dial from this local port, and further lines from the next ones."`
+	MSS         int        `name:"set-mss" short:"M" placeholder:"BYTES" group:"Socket" help:"Limit the payload of a TCP segment (Linux)."`
 	socketFlags `group:"Socket"`
 
 	routeFlags `group:"Route"`
@@ -51,7 +54,7 @@ func (f *dialFlags) dialer(ctx context.Context, address string, udp bool) (trans
 		return nil, err
 	}
 	socket := f.socket()
-	socket.Source = f.Source
+	socket.Source, socket.SourcePort, socket.MSS = f.Source, f.SourcePort, f.MSS
 	path, err := unixPath(address, socket, f.QUIC)
 	if err != nil {
 		return nil, err
@@ -131,8 +134,15 @@ func dialerOfURL(url string, config *tls.Config, route route) (transport.Dialer,
 // checkSocket tries the options and sends nothing. Found now, one that cannot be
 // applied is bad set-up, not a failed test.
 func (f *dialFlags) checkSocket(ctx context.Context, udp bool) error {
-	if f.Nagle && (f.QUIC || udp) {
+	switch {
+	case f.Nagle && (f.QUIC || udp):
 		return usagef("--nagle needs TCP")
+	case f.MSS != 0 && (f.QUIC || udp):
+		return usagef("--set-mss needs TCP")
+	case f.MSS != 0 && (f.MSS < sock.MinMSS || f.MSS > sock.MaxMSS):
+		return usagef("--set-mss: %d is not between %d and %d", f.MSS, sock.MinMSS, sock.MaxMSS)
+	case f.SourcePort != 0 && f.QUIC:
+		return usagef("--cport is not supported with --quic")
 	}
 	if f.socket() == (transport.Socket{}) && !f.Source.IsValid() {
 		return nil

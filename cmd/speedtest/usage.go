@@ -50,8 +50,6 @@ func iperf3Hint(flag string) string {
 		return `a port is part of the address: "speedtest run HOST:PORT", "speedtest serve --listen :PORT"`
 	case "-f", "--format":
 		return "the text chooses its own units; -J and --csv give plain bits per second"
-	case "-M", "--set-mss":
-		return "setting TCP's segment size is not supported"
 	case "-S", "--tos":
 		return "--dscp marks packets, and takes the TOS byte divided by 4: --tos 0xb8 is --dscp 46, or --dscp EF"
 	case "--logfile":

@@ -7,3 +7,7 @@ import "syscall"
 type descriptor = int
 
 const errNoOption = syscall.ENOPROTOOPT
+
+func reuseAddress(fd descriptor) error {
+	return syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1)
+}

@@ -3,6 +3,7 @@ package sock
 import (
 	"errors"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -33,6 +34,13 @@ func IsOutOfPorts(err error) bool {
 	return op != nil && op.Op == "dial" && isOneOf(err, outOfPorts)
 }
 
+// IsPortTaken reports whether a dial from a chosen port failed because another socket has it.
+func IsPortTaken(err error) bool {
+	call, _ := errors.AsType[*os.SyscallError](err)
+	// From bind, EADDRNOTAVAIL is about the address instead.
+	return isOneOf(err, portTaken) || call != nil && call.Syscall == "connect" && errors.Is(err, syscall.EADDRNOTAVAIL)
+}
+
 // The errors by package syscall's names. On Windows only a line in the same process,
 // such as netsim's, gives these.
 var (
@@ -48,6 +56,7 @@ var (
 	tooLarge = append([]syscall.Errno{syscall.EMSGSIZE}, platformTooLarge...)
 	noRoom   = append([]syscall.Errno{syscall.ENOBUFS, syscall.ENOMEM, syscall.ENFILE}, platformNoRoom...)
 
+	portTaken  = append([]syscall.Errno{syscall.EADDRINUSE}, platformPortTaken...)
 	outOfPorts = append([]syscall.Errno{syscall.EADDRNOTAVAIL, syscall.EADDRINUSE, syscall.EAGAIN, syscall.EMFILE, syscall.ENFILE}, platformOutOfPorts...)
 )
 

@@ -4,4 +4,4 @@ package sock
 
 import "syscall"
 
-var platformUnreachable, platformRefused, platformRefusedUDP, platformTooLarge, platformNoRoom, platformOutOfPorts []syscall.Errno
+var platformUnreachable, platformRefused, platformRefusedUDP, platformTooLarge, platformNoRoom, platformPortTaken, platformOutOfPorts []syscall.Errno

@@ -20,5 +20,6 @@ var (
 	platformRefusedUDP = []syscall.Errno{windows.WSAECONNRESET}
 	platformTooLarge   = []syscall.Errno{windows.WSAEMSGSIZE, windows.ERROR_MORE_DATA}
 	platformNoRoom     = []syscall.Errno{windows.WSAENOBUFS, windows.WSAEMFILE}
+	platformPortTaken  = []syscall.Errno{windows.WSAEADDRINUSE}
 	platformOutOfPorts = []syscall.Errno{windows.WSAEADDRINUSE, windows.WSAENOBUFS, windows.WSAEMFILE}
 )

@@ -26,10 +26,19 @@ func SetMark(c syscall.Conn, mark uint32) error {
 // SetDontFragment makes a datagram over the path MTU an error.
 func SetDontFragment(c syscall.Conn) error { return set(c, "don't-fragment", setDontFragment) }
 
+// The range of [SetMSS], which is Linux's TCP_MIN_MSS to its MAX_TCP_WINDOW.
+const (
+	MinMSS = 88
+	MaxMSS = 32767
+)
+
 // SetMSS limits the segments of a TCP socket that is about to connect.
 func SetMSS(c syscall.Conn, size int) error {
 	return set(c, fmt.Sprintf("segment size %d", size), func(fd descriptor) error { return setMSS(fd, size) })
 }
+
+// ReuseAddress lets a TCP socket bind to a port that a closed connection still holds.
+func ReuseAddress(c syscall.Conn) error { return set(c, "SO_REUSEADDR", reuseAddress) }
 
 // SetFastOpenDial turns on TCP Fast Open for a socket that is about to connect.
 func SetFastOpenDial(c syscall.Conn) error { return set(c, "TCP Fast Open", setFastOpenDial) }

@@ -58,7 +58,7 @@ func (p *Proxy) associate(ctx context.Context, to string, answered func()) (tran
 	if err != nil {
 		return nil, err
 	}
-	relay, err := p.dialRelay(ctx, bound, control.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap())
+	relay, err := p.dialRelay(ctx, bound, control)
 	if err != nil {
 		control.Close()
 		return nil, err
@@ -77,7 +77,8 @@ func (p *Proxy) associate(ctx context.Context, to string, answered func()) (tran
 }
 
 // dialRelay returns a connected socket, to which the kernel lets nobody else send.
-func (p *Proxy) dialRelay(ctx context.Context, bound string, proxy netip.Addr) (*net.UDPConn, error) {
+func (p *Proxy) dialRelay(ctx context.Context, bound string, control net.Conn) (*net.UDPConn, error) {
+	proxy := control.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
 	// These name the proxy's own host, as it sees itself.
 	if at, err := netip.ParseAddrPort(bound); err == nil && (at.Addr().IsUnspecified() || at.Addr().IsLoopback() && !proxy.IsLoopback()) {
 		bound = netip.AddrPortFrom(proxy, at.Port()).String()
@@ -86,7 +87,10 @@ func (p *Proxy) dialRelay(ctx context.Context, bound string, proxy netip.Addr) (
 		return nil, p.errorf(ErrNoUDP, "its answer to UDP ASSOCIATE names no relay")
 	}
 	socket := p.socket
-	socket.Delay, socket.FastOpen, socket.Multipath = false, false, false
+	socket.Delay, socket.FastOpen, socket.Multipath, socket.MSS = false, false, false, 0
+	if socket.SourcePort != 0 { // each association's connection has a port of its own
+		socket.SourcePort = control.LocalAddr().(*net.TCPAddr).AddrPort().Port()
+	}
 	c, err := socket.UDP(bound).Dial(ctx)
 	if err != nil {
 		return nil, p.errorf(ErrUnreachable, "its UDP relay: %w", err)
