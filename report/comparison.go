@@ -125,9 +125,14 @@ func writeChanges(b *strings.Builder, c *survey.Comparison) {
 	var higher, lower, alike, untested []string
 	for _, change := range c.Changes {
 		style, interval := styleOf(change.Metric), unknown
-		format := func(n float64) string { return signed(style.format(n)) }
-		if change.Relative {
-			format = formatFineRelative
+		format := func(n float64) string {
+			switch {
+			case n == 0:
+				return "0"
+			case change.Relative:
+				return formatFineRelative(n)
+			}
+			return signed(style.format(n))
 		}
 		if i := change.Interval; i != nil {
 			interval = format(i.Low) + " to " + format(i.High)
@@ -158,7 +163,7 @@ func writeChanges(b *strings.Builder, c *survey.Comparison) {
 
 // formatFineRelative keeps a small change, which a steady link can resolve, from reading as zero.
 func formatFineRelative(change float64) string {
-	if change != 0 && math.Abs(change) < 0.001 {
+	if math.Abs(change) < 0.001 {
 		return fmt.Sprintf("%+.3f%%", 100*change)
 	}
 	return formatRelative(change)

@@ -132,7 +132,8 @@ func (f runFigures) addExchanges(res *speedtest.Result, clientTime time.Duration
 
 // serverCores returns 0 if they are unknown, or are the client's own.
 func serverCores(res *speedtest.Result) float64 {
-	if res.ServerCPU == nil || res.OneProcess {
+	const least = 0.01 // a server reports thousandths, so less may be over 5% out
+	if res.ServerCPU == nil || *res.ServerCPU < least || res.OneProcess {
 		return 0
 	}
 	return *res.ServerCPU
