@@ -270,6 +270,9 @@ func (r *Result) explainIPerf3Server() {
 	if r.Upload != nil && r.Upload.Receiver.Source != "" {
 		r.addFinding(FindingIPerf3Peer, Upload, "The server speaks iperf3: the upload's counters are its own, and its intervals show what was sent.")
 	}
+	if r.Download != nil && r.Download.Receiver.Bytes > 0 && !r.Settings.Zeros {
+		r.addFinding(FindingIPerf3Peer, Download, "A stock iperf3 server sends one block again and again: through a path that compresses, the download reads high.")
+	}
 }
 
 // headerSize is what a datagram holds beside its payload.

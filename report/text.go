@@ -89,7 +89,7 @@ func (t *text) Finish(res *speedtest.Result) error {
 	t.screen.stop()
 	var b strings.Builder
 	if t.offered {
-		b.WriteString("* Sent, not received: plain SPT1 reports what arrived only at the end.\n")
+		b.WriteString("* Sent, not received: this server reports what arrived only at the end.\n")
 	}
 	if t.headed {
 		b.WriteString("\n")

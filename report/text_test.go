@@ -72,7 +72,7 @@ func TestIntervalRows(t *testing.T) {
 		"1.000-2.000 download 0 B 0 bit/s - -",
 		"Seconds Direction Received Rate Retransmits Window",
 		"0.000-0.001 upload* 1 B 8 kbit/s 7 1 MiB",
-		"* Sent, not received: plain SPT1 reports what arrived only at the end.")
+		"* Sent, not received: this server reports what arrived only at the end.")
 }
 
 func TestTextKeepsWithin80Columns(t *testing.T) {

@@ -245,7 +245,7 @@ func (t *ClientTest) Start() { t.start() }
 func (t *ClientTest) Finish(ctx context.Context) error {
 	err := t.follow(ctx, t.over)
 	if errors.Is(err, errSpoke) {
-		return t.expect(ctx, done) // which no server sends
+		return outOfTurn(t.take(context.WithoutCancel(ctx)))
 	} else if err != nil && ctx.Err() == nil {
 		return err
 	}
@@ -311,9 +311,7 @@ func (t *ClientTest) exchange(ctx context.Context, onTime bool) error {
 		return err
 	}
 	e.answeredAt = t.now()
-	if after := sock.StateOf(t.line.Socket()); before != nil && after != nil {
-		e.resent = after.Retransmits > before.Retransmits
-	}
+	answered := sock.StateOf(t.line.Socket())
 	t.stop()
 	if err := t.write(ctx, t.ownResults(Output{})); err != nil {
 		return err
@@ -323,6 +321,10 @@ func (t *ClientTest) exchange(ctx context.Context, onTime bool) error {
 		limit += maxOutput
 	}
 	text, err := t.read(ctx, limit)
+	// A deep queue makes TCP send again what was not lost. By now the server has said so.
+	if after := sock.StateOf(t.line.Socket()); before != nil && answered != nil && after != nil {
+		e.lost = answered.Retransmits-before.Retransmits > after.Needless-before.Needless
+	}
 	if err == nil {
 		err = t.takeResults(text)
 	}

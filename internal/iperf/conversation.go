@@ -1,6 +1,7 @@
 package iperf
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"encoding/json"
@@ -106,19 +107,28 @@ func readState(r io.Reader) (State, error) {
 // expect waits for states in turn.
 func (c *conversation) expect(ctx context.Context, states ...State) error {
 	for _, want := range states {
-		select {
-		case s := <-c.listen():
-			if c.next = nil; s.err != nil {
-				return s.err
-			}
-			if s.value != want {
-				return measure.ProtocolError.Errorf("the peer does not keep to iperf3's protocol: it sent state %d where %d was due", s.value, want)
-			}
-		case <-ctx.Done():
-			return measure.Ended(ctx)
+		s := c.take(ctx)
+		if s.err != nil || s.value != want {
+			return outOfTurn(s)
 		}
 	}
 	return nil
+}
+
+// take waits for the peer's next state.
+func (c *conversation) take(ctx context.Context) step[State] {
+	select {
+	case s := <-c.listen():
+		c.next = nil
+		return s
+	case <-ctx.Done():
+		return step[State]{err: measure.Ended(ctx)}
+	}
+}
+
+// outOfTurn returns the error of a state that was not due.
+func outOfTurn(s step[State]) error {
+	return cmp.Or(s.err, measure.ProtocolError.Errorf("the peer does not keep to iperf3's protocol: it sent state %d out of turn", s.value))
 }
 
 func (c *conversation) read(ctx context.Context, limit int) ([]byte, error) {
@@ -154,8 +164,7 @@ func (c *conversation) linger(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, lastWordWait)
 	defer cancel()
 	for {
-		state, err := await(ctx, c.listen())
-		if c.next = nil; err != nil || state == done {
+		if s := c.take(ctx); s.err != nil || s.value == done {
 			return
 		}
 	}

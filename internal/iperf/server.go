@@ -141,8 +141,8 @@ func (t *ServerTest) gather(ctx, accepting context.Context) error {
 		case a := <-t.arrivals:
 			refused = t.seatStream(ctx, a, refused)
 		case s := <-t.listen():
-			t.next = ready(s)
-			return t.expect(ctx, done)
+			t.next = nil
+			return outOfTurn(s)
 		case <-ctx.Done():
 			return measure.Ended(ctx)
 		}

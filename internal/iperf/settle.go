@@ -43,7 +43,9 @@ func (t *test) settleReceived(s *stream) {
 	}
 	if got.Bytes > 0 {
 		s.silence = due + window - got.To
-		got.To, got.FromFirstWrite = got.From+max(got.To-got.From, window, t.scheduled(got.Bytes)), false
+		length := max(got.To-got.From, window, t.scheduled(got.Bytes))
+		got.To = max(got.To, min(got.From+length, due+window))
+		got.From = got.To - length
 	}
 }
 
@@ -58,10 +60,10 @@ func (t *test) scheduled(bytes int64) time.Duration {
 
 // An ending is what a client saw of the end of its upload.
 type ending struct {
-	// It told the server at toldAt, which answered at answeredAt. resent is set if telling
-	// took more than one try.
+	// It told the server at toldAt, which answered at answeredAt. lost is set if the path
+	// dropped its first try, so that the server went on counting nothing.
 	toldAt, answeredAt time.Duration
-	resent             bool
+	lost               bool
 	// idle is how long before toldAt the last of the upload is known to have arrived, if
 	// nothing was queued.
 	idle time.Duration
@@ -122,19 +124,20 @@ func (t *test) downloadWindow(claimed time.Duration) time.Duration {
 // uploadWindow returns the time in which the bytes that a server counted arrived, given its claim.
 func (t *test) uploadWindow(s *stream, claimed time.Duration) time.Duration {
 	e := &t.ending
-	// The news of the end cannot have travelled faster than the first data did.
-	least := e.toldAt - t.measuredFrom()
-	window := e.answeredAt - t.measuredFrom()
+	// The news of the end cannot have travelled faster than the first data did. The server's
+	// clock started a round trip before those came, which a warm-up covers.
+	least, window := e.toldAt-t.measuredFrom(), e.answeredAt-t.measuredFrom()
+	unqueued := least + t.spec.RTT
 	if t.spec.Warmup == 0 {
-		window -= t.spec.RTT // a stock server's own time includes this wait for the first data
+		window, unqueued = window-t.spec.RTT, least
 	}
 	if claimed > 0 {
 		window = min(window, claimed)
 	}
-	if window < least || e.resent && !e.fillsWindow {
-		window = least
+	if window = max(window, least); e.lost && !e.fillsWindow {
+		window = min(window, unqueued)
 	}
-	if window-least < settleTime/2 && (t.spec.Lossy || s.peer.Receiving.Bytes >= s.local.Sending.Bytes) {
+	if window-unqueued < settleTime/2 && (t.spec.Lossy || s.peer.Receiving.Bytes >= s.local.Sending.Bytes) {
 		window -= e.idle
 	}
 	return window

@@ -61,7 +61,7 @@ func (l *Line) Configure(t Tuning) error {
 		{"Congestion", t.Congestion != "", func() error { return sock.SetCongestion(l.socket, t.Congestion) }},
 		{"SocketBuffer", t.SocketBuffer != 0, func() error { return l.setBuffers(t.SocketBuffer) }},
 		{"DSCP", t.TOS != 0, func() error { return l.setTOS(t.TOS) }},
-		{"Nagle", t.Nagle, func() error { return sock.SetNagle(l.socket) }},
+		{"Nagle", t.Nagle && l.socket != nil, func() error { return sock.SetNagle(l.socket) }},
 		{"KernelRate", t.KernelRate != 0, func() error { return sock.SetPacingRate(l.socket, t.KernelRate) }},
 	} {
 		if !option.wanted {

@@ -70,4 +70,6 @@ type TCPState struct {
 	Window, PeerWindow      int64
 	RTT, RTTVariation       time.Duration
 	MSS, PathMTU, Reordered int
+	// Needless counts the retransmits that the peer has said it already had.
+	Needless int64
 }
