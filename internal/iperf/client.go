@@ -46,6 +46,8 @@ type Client struct {
 	Params        Params
 	// ConnectTimeout bounds each dial and each step of the handshake. It defaults to 10 s.
 	ConnectTimeout time.Duration
+	// ReceiveTimeout, if set, fails a download of which nothing arrives for that long.
+	ReceiveTimeout time.Duration
 	// Watcher may be nil.
 	Watcher Watcher
 }
@@ -79,6 +81,7 @@ func (c *Client) NewTest(spec *measure.Spec, env Env) *ClientTest {
 	// rand.Text has 26 of iperf3's own letters, in upper case.
 	cookie := strings.ToLower(rand.Text() + rand.Text())[:CookieSize-1] + "\x00"
 	t := &ClientTest{test{role: measure.Client, cookie: cookie, params: new(c.Params), env: env, watcher: c.Watcher, failed: make(chan error, 1)}, c}
+	t.receiveTimeout = c.ReceiveTimeout
 	if spec != nil {
 		t.spec = *spec
 	}

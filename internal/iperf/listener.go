@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/speedtest/speedtest/internal/admit"
 	"github.com/speedtest/speedtest/internal/line"
@@ -18,6 +19,8 @@ type Listener struct {
 	Packets net.PacketConn
 	// Watch, if set, is called for each client that makes a request.
 	Watch func() Watcher
+	// ReceiveTimeout, if set, fails an upload of which nothing arrives for that long.
+	ReceiveTimeout time.Duration
 
 	mu sync.Mutex
 	// These hold the tests that are waiting for streams. A UDP stream has no cookie, so it is

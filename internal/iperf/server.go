@@ -110,7 +110,7 @@ func (t *ServerTest) Refuse(ctx context.Context, reason error) []measure.Line {
 
 // Run serves an admitted test, and closes. The end of accepting ends it while it needs new lines.
 func (t *ServerTest) Run(ctx, accepting context.Context, env Env) []measure.Line {
-	t.env = env
+	t.env, t.receiveTimeout = env, t.listener.ReceiveTimeout
 	err := t.gather(ctx, accepting)
 	if err == nil {
 		err = t.serve(ctx)

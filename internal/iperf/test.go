@@ -42,6 +42,8 @@ type test struct {
 	spec    measure.Spec
 	env     Env
 	watcher Watcher // may be nil
+	// receiveTimeout is 0 for none.
+	receiveTimeout time.Duration
 
 	streams []*stream
 	running sync.WaitGroup
@@ -179,7 +181,11 @@ func (t *test) follow(ctx context.Context, over func(now time.Duration) (done bo
 		if next = min(next, t.keepTime(now, done)); done {
 			return nil
 		}
-		timer.Reset(min(next, now+time.Hour) - t.now())
+		silentAt, err := t.checkSilence(now)
+		if err != nil {
+			return err
+		}
+		timer.Reset(min(next, silentAt, now+time.Hour) - t.now())
 		select {
 		case <-timer.C:
 		case s := <-t.listen():
