@@ -5,6 +5,7 @@ go 1.26.0
 require (
 	github.com/alecthomas/kong v1.17.0
 	github.com/gobwas/ws v1.6.1
+	github.com/lestrrat-go/strftime v1.2.1
 	github.com/prometheus/client_golang v1.25.0
 	github.com/quic-go/quic-go v0.66.0
 	github.com/tailscale/hujson v0.0.0-20260727124030-b80ff77dac4f

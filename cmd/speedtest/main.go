@@ -37,6 +37,9 @@ type cli struct {
 	Compare  compareCmd  `cmd:"" help:"Run irtt's client beside ours, against one server."`
 	Lab      labCmd      `cmd:"" help:"Check the figures on emulated links."`
 
+	// This is here for the help alone: see [iperf3Arguments].
+	Iperf3 struct{} `cmd:"" name:"iperf3" help:"Stand in for iperf3, with its flags and output."`
+
 	Version kong.VersionFlag `help:"Print the version."`
 }
 
@@ -53,6 +56,9 @@ Examples:
 
 func main() {
 	con := &console{stdout: os.Stdout, stderr: os.Stderr}
+	if args, ok := iperf3Arguments(os.Args); ok {
+		os.Exit(runIperf3(untilInterrupt(), con, args))
+	}
 	err := dispatch(untilInterrupt(), con, os.Args[1:])
 	con.printError(err)
 	if con.flush != nil {

@@ -49,10 +49,10 @@ func TestIperf3FlagsAreExplained(t *testing.T) {
 	t.Parallel()
 	for line, says := range map[string]string{
 		"selftest -f m":                   "unknown flag -f\n.*-J and --csv",
-		"selftest -RM1400":                "unknown flag -M\n.*not supported",
+		"selftest -RS184":                 "unknown flag -S\n.*--dscp 46",
 		"selftest --tos=0xb8":             "unknown flag --tos\n.*--dscp 46",
 		"selftest -Z":                     "unknown flag -Z\n.*selftest --help",
-		"-t 5 -c 127.0.0.1":               "speedtest run HOST",
+		"-t 5 -c 127.0.0.1":               "speedtest run HOST.*speedtest iperf3",
 		"ping 127.0.0.1 --dscp 0xb8 -c 1": "code point is 46\n.*ping --help",
 	} {
 		execute(t, words(line)...).expect(exitUsage, says)

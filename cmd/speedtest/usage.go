@@ -36,9 +36,9 @@ func explainUsage(args []string, err error) error {
 func roleHint(flag string) string {
 	switch flag {
 	case "-c", "--client":
-		return `iperf3's "-c HOST" is "speedtest run HOST" here, against "speedtest serve"`
+		return `iperf3's "-c HOST" is "speedtest run HOST" here, against "speedtest serve"; "speedtest iperf3" takes iperf3's own flags`
 	case "-s", "--server":
-		return `iperf3's "-s" is "speedtest serve" here`
+		return `iperf3's "-s" is "speedtest serve" here; "speedtest iperf3" takes iperf3's own flags`
 	}
 	return ""
 }

@@ -119,9 +119,9 @@ func (t *transcript) start() *start {
 	if t.setup == nil {
 		return s
 	}
-	for i, stream := range t.setup.Streams {
+	for _, stream := range t.setup.Streams {
 		local, remote := endpointOf(stream.Local), endpointOf(stream.Remote)
-		s.Connected = append(s.Connected, connection{socketOf(i), local.Host, local.Port, remote.Host, remote.Port})
+		s.Connected = append(s.Connected, connection{stream.Number, local.Host, local.Port, remote.Host, remote.Port})
 	}
 	p, offload := t.params, bit(t.Client != nil && t.Client.Offload)
 	s.started = &started{

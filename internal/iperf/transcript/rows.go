@@ -96,10 +96,6 @@ func groupsOf(setup *iperf.Setup) (groups []group) {
 	return groups
 }
 
-// socketOf numbers streams as an iperf3 client's descriptors usually fall, since
-// scripts look for "[  5]".
-func socketOf(stream int) int { return 5 + 2*stream }
-
 // newRow describes what was sent, or else received, in the time c.Elapsed from start.
 func (t *transcript) newRow(g group, c *iperf.Counts, start time.Duration, sent bool) *row {
 	if c == nil {
@@ -163,7 +159,7 @@ func (t *transcript) periodTables(period *iperf.Period) (tables []periodTable) {
 			sample := period.Streams[i]
 			sample.Elapsed = period.End - period.Start
 			r := t.newRow(g, &sample.Counts, period.Start, g.sends)
-			r.Socket, r.Omitted = socketOf(i), &period.Omitted
+			r.Socket, r.Omitted = t.setup.Streams[i].Number, &period.Omitted
 			if s := sample.TCP; s != nil && r.Retransmits != nil {
 				r.tcpSample = &tcpSample{s.Window, s.PeerWindow, s.RTT.Microseconds(), s.RTTVariation.Microseconds(), s.PathMTU}
 				r.Reorder = &s.Reordered
@@ -200,7 +196,7 @@ func (t *transcript) summaryTables(outcome *iperf.Outcome) (tables []summaryTabl
 		var sent, received []*iperf.Counts
 		for _, i := range g.streams {
 			s := outcome.Streams[i]
-			p := t.newPair(g, socketOf(i), s.Sent, s.Received)
+			p := t.newPair(g, t.setup.Streams[i].Number, s.Sent, s.Received)
 			if p.sent != nil && p.sent.Retransmits != nil {
 				p.sent.tcpExtremes, p.sent.Reorder = &t.tallies[i].tcpExtremes, &t.tallies[i].reordered
 			}

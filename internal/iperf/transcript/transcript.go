@@ -124,15 +124,10 @@ func (t *transcript) Start(setup *iperf.Setup) time.Duration {
 }
 
 func (t *transcript) Period(period *iperf.Period) {
-	moved := false
 	for i, sample := range period.Streams {
-		moved = moved || sample.Bytes > 0
 		if !period.Omitted {
 			t.tallies[i].add(sample.TCP)
 		}
-	}
-	if !moved && period.End-period.Start < t.Interval/10 {
-		return // the moment between the last interval and the end
 	}
 	var printed, kept []byte
 	if tables := t.periodTables(period); t.isJSON() {

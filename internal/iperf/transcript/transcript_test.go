@@ -17,8 +17,8 @@ import (
 
 func setupOf(role measure.Role, params *iperf.Params) *iperf.Setup {
 	s := &iperf.Setup{Role: role, Params: params, Peer: &net.TCPAddr{IP: net.IPv4(192, 0, 2, 1), Port: 7}}
-	for range params.Parallel {
-		s.Streams = append(s.Streams, iperf.StreamSetup{Remote: s.Peer, Sends: (role == measure.Client) != bool(params.Reverse)})
+	for i := range params.Parallel {
+		s.Streams = append(s.Streams, iperf.StreamSetup{Number: 5 + i, Remote: s.Peer, Sends: (role == measure.Client) != bool(params.Reverse)})
 	}
 	return s
 }
@@ -57,7 +57,6 @@ func TestTCPFigures(t *testing.T) {
 	omitted.Omitted = true
 	periods := []*iperf.Period{
 		omitted, second(0, sample(time.Millisecond, 2048), sample(0, 0)), second(1, sample(3*time.Millisecond, 1024), sample(0, 0)),
-		{Start: 2 * time.Second, End: 2001 * time.Millisecond, Streams: make([]iperf.Sample, 2)},
 	}
 	stream := iperf.StreamOutcome{
 		Sent:     &iperf.Counts{Bytes: 2_500_000, Elapsed: 2 * time.Second, Retransmits: new(int64(4))},
@@ -71,9 +70,6 @@ func TestTCPFigures(t *testing.T) {
 		"[  5]   1.00-2.00   sec  1.19 MBytes  10.0 Mbits/sec    2   1.00 KBytes       \n",
 		"[SUM]   0.00-2.00   sec  4.77 MBytes  20.0 Mbits/sec    8             sender\n",
 		"[SUM]   0.00-2.50   sec  3.81 MBytes  12.8 Mbits/sec                  receiver\n\niperf Done.\n")
-	if strings.Contains(text, "2.00-2.00") {
-		t.Errorf("the empty moment at the end is printed:\n%s", text)
-	}
 	wantAll(t, client(Options{Events: true}, params, outcome, periods...),
 		`"retransmits":4,"reorder":0,"max_snd_cwnd":2048,"max_snd_wnd":0,"max_rtt":3000,"min_rtt":1000,"mean_rtt":2000,`,
 		`"sum_received":{"start":0,"end":2.5,"seconds":2.5,"bytes":4000000,"bits_per_second":12800000,"sender":true}`)
