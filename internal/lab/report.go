@@ -40,6 +40,7 @@ type Result struct {
 	Probes     *compare.Run        `json:"probes,omitempty"`
 	Transfer   *Transfer           `json:"transfer,omitempty"`
 	Disturbed  *Disturbed          `json:"disturbed,omitempty"`
+	Pairings   []Pairing           `json:"pairings,omitempty"`
 }
 
 // A Transfer holds the figures of a speed test. They mean nothing if Error is set.
@@ -116,6 +117,7 @@ func (r *Report) Summary() string {
 		{{"Scenario", "Link gives", "iperf3", "Our rate", "We lost", "Link dropped", "Idle RTT", "Loaded RTT", "Verdict"}},
 		{{"Scenario", "Up", "Down", "Link delivered", "Link dropped", "Verdict"}},
 		{{"Scenario", "The test", "We lost", "Longest stall", "Findings", "Verdict"}},
+		{{"Scenario", "Link gives", "Ours to ours", "Ours to iperf3", "iperf3 to ours", "Verdict"}},
 	}
 	for _, result := range r.Results {
 		table, cells := result.row()
@@ -172,6 +174,8 @@ func (r *Result) row() (table int, cells []string) {
 			cells[5], cells[6] = millis(idle.RTT.P50), millis(loaded.RTT.P50)
 		}
 		return 1, cells
+	case r.Pairings != nil:
+		return 4, pairingCells(r.Pairings)
 	case r.Disturbed != nil:
 		return 3, r.Disturbed.cells()
 	}

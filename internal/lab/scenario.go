@@ -66,6 +66,11 @@ func Scenarios() []Scenario {
 		{"udp-loss", slightlyLossy, slightlyLossy, transfer{duration: usualTime, offered: 20 * mbit, untuned: true}},
 		{"tcp-compressed", fast, slow, transfer{duration: usualTime, compressed: true, untuned: true}},
 
+		{"iperf3-tcp-upload", fast, slow, pairings{transfer{duration: 2 * usualTime, untuned: true}}},
+		{"iperf3-tcp-download", fast, slow, pairings{transfer{duration: 2 * usualTime, untuned: true, download: true}}},
+		{"iperf3-udp-upload", fast, slow, pairings{transfer{duration: usualTime, offered: 30 * mbit, untuned: true}}},
+		{"iperf3-udp-download", fast, slow, pairings{transfer{duration: usualTime, offered: 15 * mbit, untuned: true, download: true}}},
+
 		{"route-lost-client", short, short, lostRoute{transfer{duration: usualTime, offered: faultRate}}},
 		{"route-lost-server", short, short, lostRoute{transfer{duration: usualTime, offered: faultRate, download: true}}},
 		{"nat-rebinding", short, short, rebinding{transfer{duration: usualTime, offered: faultRate}}},

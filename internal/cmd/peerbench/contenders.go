@@ -94,6 +94,29 @@ func (b *bench) iperf(flags string) contender {
 	}
 }
 
+// ourIperfClient speaks iperf3's protocol to a stock server.
+func (b *bench) ourIperfClient(flags string) contender {
+	c, stock := b.speedtest("", "--iperf3 "+flags), b.iperf(flags)
+	ours := c.commands
+	c.commands = func(port string) (server, client command) {
+		server, _ = stock.commands(port)
+		_, client = ours(port)
+		return server, client
+	}
+	return c
+}
+
+// ourIperfServer answers a stock client.
+func (b *bench) ourIperfServer(flags string) contender {
+	c := b.iperf(flags)
+	stock := c.commands
+	c.name, c.commands = c.name+" to `serve --iperf3`", func(port string) (_, client command) {
+		_, client = stock(port)
+		return words(b.ours, "serve -q --listen %s:0 --iperf3 %[1]s:%s", b.host, port), client
+	}
+	return c
+}
+
 // exchangeSize is that of our default request and reply, with its header.
 const exchangeSize = frame.HeaderSize + speedtest.DefaultRequestSize
 

@@ -46,6 +46,11 @@ func (b *bench) rows() []row {
 		{"exchanges/UDP", []contender{b.speedtest("", "--rr -u"), b.netperf("UDP_RR")}},
 		{"probes/100 µs", []contender{b.ping(""), b.ping("--irtt"), b.upstreamIRTT(""), b.upstreamIRTT("--timer=busy")}},
 	}
+	for _, flags := range []string{"-C cubic", "-C cubic -R", "-C cubic -P 4", "-C cubic -P 4 -R", "-u -b 0 -l 1200", "-u -b 0 -l 1200 -R"} {
+		rows = append(rows,
+			row{"iperf3/our client, " + flags, []contender{b.ourIperfClient(flags), b.iperf(flags)}},
+			row{"iperf3/our server, " + flags, []contender{b.ourIperfServer(flags), b.iperf(flags)}})
+	}
 	for _, flags := range []string{
 		"-l 1", "-l 63 --verify", "-l 1400", "-l 8191", "-l 8192", "-l 32K", "-l 65535", "-l 64K", "-l 1M", "-l 16M",
 		"--verify", "--verify -l 1001", "--verify -l 16M", "--verify -R", "--incompressible", "--incompressible --verify",
