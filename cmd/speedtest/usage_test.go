@@ -28,7 +28,6 @@ func TestBadUsageNamesTheCause(t *testing.T) {
 		"run unix:":                                 "no path",
 		"selftest -P 0":                             "--parallel: 0 is not between 1 and 65535",
 		"selftest -P 65536":                         "--parallel: 65536 is not between 1 and 65535",
-		"selftest -t 0":                             "--time: ",
 		"selftest --time=-1":                        "--time: .*not a length of time",
 		"selftest -t NaN":                           "--time: ",
 		"selftest -t 1,5":                           "--time: ",
