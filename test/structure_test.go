@@ -11,9 +11,10 @@ import (
 // The table is the picture in docs/architecture.md.
 func TestImportsRunDownwards(t *testing.T) {
 	const module = "github.com/speedtest/speedtest"
-	layers := []string{".", "exchange", "admit", "engine", "spt1", "extension", "control", "flow", "measure", "line"}
+	layers := []string{".", "iperf", "exchange", "admit", "engine", "spt1", "extension", "control", "flow", "measure", "line"}
 	for pkg, allowed := range map[string]string{
-		".":         "exchange admit engine spt1 control flow measure line",
+		".":         "iperf exchange admit engine spt1 control flow measure line",
+		"iperf":     "admit engine control flow measure line",
 		"exchange":  "admit extension control flow measure line",
 		"admit":     "flow measure",
 		"engine":    "control flow measure line",
