@@ -145,7 +145,7 @@ func (w *shapeWalker) object(keys []key) error {
 	}
 	for i, k := range keys {
 		if k.required && !found[i] && (!w.fewCounts || k.name != "duplicate_packets" && k.name != "out_of_order_packets") {
-			return missingKey(w.here() + "." + k.name)
+			return missingKey(strings.TrimPrefix(w.here()+"."+k.name, "."))
 		}
 	}
 	_, err := w.Token()

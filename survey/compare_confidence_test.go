@@ -118,7 +118,7 @@ func TestCompareFindsAndCoversAKnownChange(t *testing.T) {
 
 func TestCompareOfLoopbackWithItselfSeldomClaimsADifference(t *testing.T) {
 	if *compareLoopback == 0 {
-		t.Skip("it loads the machine for minutes: give -compare-loopback 100")
+		t.Skip("each comparison takes about 4 s of real time: give -compare-loopback 100")
 	}
 	claims, dialer := 0, transport.TCP(linetest.Listen(t))
 	for i := range *compareLoopback {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/netsim"
 	"github.com/speedtest/speedtest/survey"
 	"github.com/speedtest/speedtest/transport"
@@ -184,6 +185,36 @@ func TestCompareDatagrams(t *testing.T) {
 		c, err = survey.Compare(t.Context(), pacedComparison, newComparedLink(t, steadyComparedLink, 3, false), newComparedLink(t, steadyComparedLink, 4, true))
 		if _, given := c.Change(survey.MetricUploadLoss); err != nil || given || c.Baseline.Settings.Mode != speedtest.UDP {
 			t.Errorf("%v: a stream beside datagrams gives %+v", err, c)
+		}
+	})
+}
+
+// An unextendedConn makes a server answer as a plain one, which ignores the extension's offer.
+type unextendedConn struct{ net.Conn }
+
+func (c unextendedConn) Write(p []byte) (int, error) {
+	var h frame.Header
+	if h.Decode(p) == nil && h.Type == frame.Hello {
+		h.Flags &^= frame.Extended
+		p = h.Frame(p[frame.HeaderSize:])
+	}
+	return c.Conn.Write(p)
+}
+
+func TestCompareSpeaksPlainlyToBothIfOneServerIsPlain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		old := newComparedLink(t, steadyComparedLink, 2, false)
+		plain := transport.DialerFunc(func(ctx context.Context) (transport.Line, error) {
+			conn, err := old.Dial(ctx)
+			if err != nil {
+				return nil, err
+			}
+			return unextendedConn{conn.(net.Conn)}, nil
+		})
+		c, err := survey.Compare(t.Context(), survey.CompareConfig{}, newComparedLink(t, steadyComparedLink, 1, false), plain)
+		_, probed := c.Change(survey.MetricIdleRTT)
+		if rate, _ := c.Change(survey.MetricUploadRate); err != nil || rate.Rounds != 12 || math.Abs(rate.Estimate) > 0.001 || probed || c.Baseline.Settings != c.Candidate.Settings {
+			t.Errorf("%v: %+v", err, c)
 		}
 	})
 }

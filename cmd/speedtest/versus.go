@@ -74,6 +74,8 @@ func (c *runCmd) compareConfig(con *console) (config survey.CompareConfig, err e
 		return config, usagef("--rounds: 0 is not between %d and %d", survey.MinCompareRounds, survey.MaxCompareRounds)
 	case c.endless():
 		return config, usagef("--time: a comparison needs an end")
+	case c.IPerf3:
+		return config, usagef("--iperf3: a comparison needs speedtest's own protocol at both servers")
 	case c.Interval != nil:
 		return config, usagef("--interval does not apply to a comparison, which reports each round")
 	}

@@ -73,6 +73,7 @@ func TestVersusRefusesWhatItWouldIgnore(t *testing.T) {
 		"--versus B -t 5ms":                 "--time: ",
 		"--versus B -t 60 --timeout 4":      "--timeout: ",
 		"--versus B -i 1":                   "--interval ",
+		"--versus B --iperf3":               "--iperf3: a comparison",
 		"--versus B --csv":                  "--csv: ",
 		"--versus B --json-lines":           "--json-lines: ",
 		"--versus B --per-stream":           "--per-stream: ",
