@@ -7,6 +7,7 @@ import (
 	"math"
 	"net"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -27,6 +28,7 @@ type comparedLink struct {
 
 	mu    sync.Mutex
 	asked []speedtest.Settings
+	plain int // how many of them came without the extension
 	// refuse, if set, is given the number of each, from 1.
 	refuse func(n int) error
 }
@@ -60,6 +62,9 @@ func (l *comparedLink) admit(_ context.Context, r *speedtest.Request) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if r.Plain {
+		l.plain++
+	}
 	if l.asked = append(l.asked, r.Settings); l.refuse != nil {
 		return l.refuse(len(l.asked))
 	}
@@ -94,7 +99,7 @@ func TestCompareMeasuresAProxyWithDeepBuffersInHalfAMinute(t *testing.T) {
 		if _, given := c.Change(survey.MetricServerCPUPerByte); given || !c.Baseline.OneProcess {
 			t.Error("one process's CPU is counted twice")
 		}
-		runs := append(direct.asked[len(direct.asked)-12:], proxy.asked[len(proxy.asked)-12:]...)
+		runs := slices.Concat(direct.asked[len(direct.asked)-12:], proxy.asked[len(proxy.asked)-12:])
 		for _, settings := range runs {
 			if settings != runs[0] || !settings.NoFastPaths {
 				t.Fatalf("one run had %+v, and another %+v", runs[0], settings)
@@ -203,7 +208,7 @@ func (c unextendedConn) Write(p []byte) (int, error) {
 
 func TestCompareSpeaksPlainlyToBothIfOneServerIsPlain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		old := newComparedLink(t, steadyComparedLink, 2, false)
+		current, old := newComparedLink(t, steadyComparedLink, 1, false), newComparedLink(t, steadyComparedLink, 2, false)
 		plain := transport.DialerFunc(func(ctx context.Context) (transport.Line, error) {
 			conn, err := old.Dial(ctx)
 			if err != nil {
@@ -211,9 +216,9 @@ func TestCompareSpeaksPlainlyToBothIfOneServerIsPlain(t *testing.T) {
 			}
 			return unextendedConn{conn.(net.Conn)}, nil
 		})
-		c, err := survey.Compare(t.Context(), survey.CompareConfig{}, newComparedLink(t, steadyComparedLink, 1, false), plain)
+		c, err := survey.Compare(t.Context(), survey.CompareConfig{}, current, plain)
 		_, probed := c.Change(survey.MetricIdleRTT)
-		if rate, _ := c.Change(survey.MetricUploadRate); err != nil || rate.Rounds != 12 || math.Abs(rate.Estimate) > 0.001 || probed || c.Baseline.Settings != c.Candidate.Settings {
+		if rate, _ := c.Change(survey.MetricUploadRate); err != nil || rate.Rounds != 12 || math.Abs(rate.Estimate) > 0.001 || probed || current.plain != 12 {
 			t.Errorf("%v: %+v", err, c)
 		}
 	})
