@@ -36,8 +36,8 @@ const (
 func Overhead(b *testing.B, direct, tunnelled transport.Dialer, config speedtest.Config) {
 	b.Helper()
 	watch := newStopwatch(b)
-	config = commonConfig(b, unlimited(config), direct, tunnelled)
-	direct, tunnelled = versus.WrapLines(direct, versus.Opaque), versus.WrapLines(tunnelled, versus.Opaque)
+	config, paths := makeAlike(b, unlimited(config), direct, tunnelled)
+	direct, tunnelled = paths.Before, paths.After
 
 	var without, with delivery
 	var rates, roundTrips []versus.Pair
@@ -116,22 +116,21 @@ func idleRoundTrips(b *testing.B, d transport.Dialer, config speedtest.Config) *
 	return probes.RTT
 }
 
-// commonConfig completes config to suit all the dialers. It opens a line of each,
-// to learn its kind.
-func commonConfig(b *testing.B, config speedtest.Config, dialers ...transport.Dialer) speedtest.Config {
+// makeAlike completes config to suit both dialers, and returns them as the test must see them.
+func makeAlike(b *testing.B, config speedtest.Config, direct, tunnelled transport.Dialer) (speedtest.Config, versus.Paths) {
 	b.Helper()
-	for _, d := range dialers {
+	for _, d := range []transport.Dialer{direct, tunnelled} {
 		if _, err := speedtest.NewClient(config, d); err != nil {
 			b.Fatalf("linetest: %v", err)
 		}
 	}
-	fits, err := versus.CommonPayload(b.Context(), cmp.Or(config.ConnectTimeout, defaultPatience), dialers...)
+	paths, err := versus.Alike(b.Context(), cmp.Or(config.ConnectTimeout, defaultPatience), direct, tunnelled)
 	if err != nil {
 		b.Fatalf("linetest: %v", err)
 	}
-	if fits > 0 {
+	if paths.Payload > 0 {
 		config.Mode = cmp.Or(config.Mode, speedtest.UDP)
 	}
-	config.PayloadSize, config.NoFastPaths = payloadOf(&config, cmp.Or(fits, streamPayload)), true
-	return config
+	config.PayloadSize, config.NoFastPaths = payloadOf(&config, cmp.Or(paths.Payload, streamPayload)), true
+	return config, paths
 }

@@ -128,7 +128,7 @@ type comparerPath struct {
 
 func newComparerPath(role string, d transport.Dialer, summary *ComparedPath) *comparerPath {
 	summary.Peer = lineconn.DialerOf(d).Name
-	return &comparerPath{role: role, dialer: versus.WrapLines(d, asInATunnel), summary: summary}
+	return &comparerPath{role: role, dialer: versus.WrapLines(d, withLargeBuffers), summary: summary}
 }
 
 // blame names the path in an error.

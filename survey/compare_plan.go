@@ -64,10 +64,12 @@ func (c *comparer) prepare(ctx context.Context, config CompareConfig, baseline, 
 	if config.Test.Duration == 0 && config.Test.Bytes == 0 && c.run.Timeout == 0 {
 		c.run.Duration = min(max(compareRunRTTs*rtt, shortestCompareRun), longestCompareRun).Round(100 * time.Millisecond)
 	}
-	fits, err := versus.CommonPayload(ctx, cmp.Or(c.run.ConnectTimeout, 10*time.Second), baseline, candidate)
+	alike, err := versus.Alike(ctx, cmp.Or(c.run.ConnectTimeout, 10*time.Second), c.paths[0].dialer, c.paths[1].dialer)
 	if err != nil {
 		return err
 	}
+	c.paths[0].dialer, c.paths[1].dialer = alike.Before, alike.After
+	fits := alike.Payload
 	if fits > 0 {
 		c.run.Mode = cmp.Or(c.run.Mode, speedtest.UDP)
 	}
@@ -167,11 +169,11 @@ func (c *comparer) payloadFor(bytes int64) int {
 	return cmp.Or(c.run.PayloadSize, int(min(max(bytes/framesAStream/int64(max(c.run.Streams, 1)), least), most)))
 }
 
-// asInATunnel gives a bare UDP socket the reads and writes that a tunnel's line gets. It
-// keeps the large buffers that any test gives it, as a SOCKS5 line has them too.
-func asInATunnel(conn transport.Line) transport.Line {
+// withLargeBuffers gives a bare UDP socket the buffers that a test would, were its type not
+// hidden. A SOCKS5 line has them too.
+func withLargeBuffers(conn transport.Line) transport.Line {
 	if socket, ok := conn.(*net.UDPConn); ok && !sock.BuffersSet(socket) {
 		sock.GrowBuffers(socket, line.UDPSocketBuffer)
 	}
-	return versus.Opaque(conn)
+	return conn
 }

@@ -3,11 +3,13 @@ package versus
 import (
 	"context"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/lineconn"
+	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/transport"
 )
@@ -20,29 +22,49 @@ func DatagramPayload(conn transport.Line) int {
 	return max(lineconn.MaxDatagram(conn, udp.SafePayload)-frame.HeaderSize, 1)
 }
 
-// CommonPayload returns the least [DatagramPayload] of the dialers that have datagram lines,
-// or 0 if none has. It opens and closes a line of each, and waits for at most limit each time.
-func CommonPayload(ctx context.Context, limit time.Duration, dialers ...transport.Dialer) (payload int, err error) {
-	for _, d := range dialers {
+// Paths are two dialers whose lines a test treats alike, if it has no fast paths.
+type Paths struct {
+	Before, After transport.Dialer
+	// Payload is the least [DatagramPayload] of those that have datagram lines, or else 0.
+	Payload int
+}
+
+// Alike hides from a test whatever it could use of one dialer's lines and not of the other's.
+// It opens and closes a line of each to learn what that is, and waits for at most limit each time.
+func Alike(ctx context.Context, limit time.Duration, before, after transport.Dialer) (p Paths, err error) {
+	bothHaveSockets := true
+	for _, d := range []transport.Dialer{before, after} {
 		dialling, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("still blocked after %v", limit))
 		dialled, err := line.Dial(dialling, d, lineconn.Preset{})
 		cancel()
 		if err != nil {
-			return 0, fmt.Errorf("dial: %w", err)
+			return p, fmt.Errorf("dial: %w", err)
 		}
-		if fits := DatagramPayload(dialled.Line); fits > 0 && (payload == 0 || fits < payload) {
-			payload = fits
+		if fits := DatagramPayload(dialled.Line); fits > 0 && (p.Payload == 0 || fits < p.Payload) {
+			p.Payload = fits
 		}
+		bothHaveSockets = bothHaveSockets && sock.Find(dialled.Line) != nil
 		go dialled.Close() // which a broken line may never finish
 	}
-	return payload, nil
+	disguise := func(d transport.Dialer) transport.Dialer {
+		over := lineconn.DialerOf(WrapLines(d, func(conn transport.Line) transport.Line { return opaque(conn, bothHaveSockets) }))
+		over.Private = false // or a bare socket's connections would be closed in a cheaper way
+		return over
+	}
+	p.Before, p.After = disguise(before), disguise(after)
+	return p, nil
 }
 
-// Opaque hides a kernel datagram socket's type, as a tunnel does. Even without fast
-// paths, a bare one would be given larger buffers and other system calls.
-func Opaque(conn transport.Line) transport.Line {
-	if _, declared := conn.(transport.DatagramLine); !declared && lineconn.IsDatagram(conn) {
-		return transport.AsDatagrams(conn, udp.MaxPayload)
+// opaque hides a kernel datagram socket's type, as a tunnel does, since a bare one would get
+// larger buffers and other system calls. Unless showSocket is set, it also hides that a line
+// has a socket at all, since a sender on one sleeps more precisely and yields between writes.
+func opaque(conn transport.Line, showSocket bool) transport.Line {
+	limit := lineconn.MaxDatagram(conn, udp.MaxPayload)
+	if !showSocket && sock.Find(conn) != nil {
+		conn = struct{ net.Conn }{lineconn.Of(conn)}
+	}
+	if _, declared := conn.(transport.DatagramLine); !declared && limit > 0 {
+		return transport.AsDatagrams(conn, limit)
 	}
 	return conn
 }
