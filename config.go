@@ -124,6 +124,12 @@ type Config struct {
 	Incompressible, Zeros bool
 	// Latency probes the path on one more line, while idle and then under load.
 	Latency bool
+	// IdleTime is how long Latency probes before the load, up to a minute. It defaults to
+	// 1 s, and adds to the time that a test takes.
+	IdleTime time.Duration
+	// ProbeInterval is the time between those probes, idle and under load, from 1 ms to 1 s.
+	// It defaults to 10 ms. A path that is too slow for so many gets fewer.
+	ProbeInterval time.Duration
 
 	// Timeout fails a stream that has not finished this long after its dial. It
 	// must exceed Warmup + Duration. The default is 30 s more than those, put
@@ -228,6 +234,9 @@ func (c Config) withDefaults() Config {
 		c.Duration, c.Bytes = 0, cmp.Or(c.Bytes, measure.Endless)
 	} else if c.Bytes == 0 {
 		c.Duration = cmp.Or(c.Duration, DefaultDuration)
+	}
+	if c.Latency {
+		c.IdleTime, c.ProbeInterval = cmp.Or(c.IdleTime, defaultIdleTime), cmp.Or(c.ProbeInterval, defaultProbeInterval)
 	}
 	c.Logger = orDiscard(c.Logger)
 	return c

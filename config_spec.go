@@ -32,6 +32,10 @@ func (c *Config) check() error {
 		return badField("Rate", "%g bit/s is not between 1 and 2^64, or Unlimited", float64(c.Rate))
 	case c.Zeros && c.Incompressible:
 		return badField("Zeros", "a payload cannot be both zeros and incompressible")
+	case !c.Latency && c.IdleTime != 0:
+		return badField("IdleTime", "it is for Latency, which is not set")
+	case !c.Latency && c.ProbeInterval != 0:
+		return badField("ProbeInterval", "it is for Latency, which is not set")
 	case len(c.Congestion) > 15:
 		return badField("Congestion", "%q is longer than 15 bytes", c.Congestion)
 	}
@@ -42,6 +46,8 @@ func (c *Config) check() error {
 		inRange("Bytes", c.Bytes, 1, math.MaxInt64),
 		inRange("Warmup", c.Warmup, 0, maxTime),
 		inRange("Interval", c.Interval, time.Millisecond, maxTime),
+		inRange("IdleTime", c.IdleTime, time.Millisecond, time.Minute),
+		inRange("ProbeInterval", c.ProbeInterval, time.Millisecond, time.Second),
 		inRange("StartDelay", c.StartDelay, 0, maxTime),
 		inRange("PayloadSize", c.PayloadSize, 1, spt1.MaxPayload(c.Mode == UDP)),
 		inRange("ReplySize", c.ReplySize, 1, spt1.MaxPayload(c.Mode == UDP)),

@@ -19,11 +19,14 @@ import (
 const (
 	// A hundred probes a second give each second a 99th percentile. On a slow path there are
 	// fewer, down to one in maxProbeGap, so that they take probeShare of it at most.
-	probeInterval = 10 * time.Millisecond
-	maxProbeGap   = 250 * time.Millisecond
-	probeShare    = 0.05
-	probeOnWire   = 160 // bytes, with the headers of TCP, IP and Ethernet
-	idleTime      = time.Second
+	defaultProbeInterval = 10 * time.Millisecond
+	maxProbeGap          = 250 * time.Millisecond
+	probeShare           = 0.05
+	probeOnWire          = 160 // bytes, with the headers of TCP, IP and Ethernet
+
+	defaultIdleTime = time.Second
+	// With fewer idle probes than conclusiveProbes, chance may lose them all.
+	conclusiveProbes = 20
 	// replyPatience is how long an interval's probes are waited for before its
 	// round trips are summarised.
 	replyPatience = time.Minute
@@ -45,6 +48,7 @@ type latency struct {
 	// loaded gets the outcome of the round under load.
 	loaded    chan error
 	ranLoaded bool
+	idleTook  time.Duration
 
 	// These belong to the loaded prober while it runs.
 	origin       time.Time
@@ -65,16 +69,22 @@ func newLatency(r *runner) *latency {
 // open also runs the idle round. A straggler does not hold the load up, and is still
 // counted when it comes.
 func (l *latency) open(ctx context.Context) error {
+	c := l.config
+	options := measure.Options{Duration: c.Duration, LoadFollows: true, ProbeInterval: c.ProbeInterval}
+	// A server's limit on time allows for the default. Told of more, it refuses at once, and not midway.
+	if c.IdleTime > defaultIdleTime {
+		options.Warmup = c.IdleTime - defaultIdleTime + c.Warmup
+	}
 	var open atomic.Bool
-	if err := l.probeLine.open(ctx, spt1.MinProbeSize, measure.Options{Duration: l.config.Duration, LoadFollows: true}, func(round int, reply probe.Reply) {
+	if err := l.probeLine.open(ctx, spt1.MinProbeSize, options, func(round int, reply probe.Reply) {
 		if open.Load() {
 			l.probers[round].Receive(reply)
 		}
 	}); err != nil {
 		return onLatencyLine(err)
 	}
-	l.probers[measure.Idle] = probe.New(probe.Config{Interval: probeInterval, Duration: idleTime, Gap: l.idleGap, Precise: l.hasSocket})
-	l.probers[measure.Loaded] = probe.New(probe.Config{Interval: probeInterval, Duration: l.config.Duration, Gap: l.loadedGap, Precise: l.hasSocket, OnProbe: l.record})
+	l.probers[measure.Idle] = probe.New(probe.Config{Interval: c.ProbeInterval, Duration: c.IdleTime, Gap: l.idleGap, Precise: l.hasSocket})
+	l.probers[measure.Loaded] = probe.New(probe.Config{Interval: c.ProbeInterval, Duration: c.Duration, Gap: l.loadedGap, Precise: l.hasSocket, OnProbe: l.record})
 	open.Store(true)
 	alive, ended := context.WithCancelCause(context.WithoutCancel(ctx))
 	l.alive = alive
@@ -83,9 +93,11 @@ func (l *latency) open(ctx context.Context) error {
 		ended(l.line.record.Err)
 	})
 	l.probers[measure.Idle].Hurry()
+	began := time.Now()
 	err := l.probe(measure.Idle)
-	if err == nil && l.summary(measure.Idle).Received == 0 {
-		err = fmt.Errorf("%w in reply to %v of probes", ErrNoData, idleTime)
+	l.idleTook = max(time.Since(began), c.ProbeInterval)
+	if idle := l.summary(measure.Idle); err == nil && idle.Received == 0 && idle.Sent >= conclusiveProbes {
+		err = fmt.Errorf("%w in reply to %v of probes", ErrNoData, c.IdleTime)
 	}
 	if err != nil {
 		return onLatencyLine(l.close(err))
@@ -141,7 +153,8 @@ func onLatencyLine(err error) error {
 func (l *latency) start() {
 	l.origin = finetime.Now().Add(l.config.Warmup)
 	// If the idle probes had to back off for most of their time, the path is too slow for more.
-	if gap := idleTime / time.Duration(l.summary(measure.Idle).Sent); l.lossy && gap > 2*probeInterval {
+	idle := l.summary(measure.Idle)
+	if gap := l.config.IdleTime / time.Duration(max(idle.Sent+idle.MissedSlots, 1)); l.lossy && gap > 2*l.config.ProbeInterval {
 		l.leastGap = min(3*gap, maxProbeGap)
 	}
 	l.running.Go(func() {
@@ -168,7 +181,7 @@ func (l *latency) finish() error {
 
 // record counts a probe in the interval in which it was sent.
 func (l *latency) record(p stats.Probe) {
-	length := max(l.config.Interval, probeInterval)
+	length := max(l.config.Interval, l.config.ProbeInterval)
 	index := int(max(p.Sent.Sub(l.origin), 0) / length)
 	for n := len(l.intervals); n <= index; n++ {
 		l.intervals = append(l.intervals, LatencyInterval{Start: time.Duration(n) * length, End: time.Duration(n+1) * length})
@@ -178,7 +191,7 @@ func (l *latency) record(p stats.Probe) {
 	interval := &l.intervals[index]
 	if p.Measured() {
 		interval.Received++
-		if p.IPDV != nil && p.IPDV.Abs() < probeInterval/2 {
+		if p.IPDV != nil && p.IPDV.Abs() < l.config.ProbeInterval/2 {
 			l.steady.Add(p.RTT)
 			l.steadyCount++
 		}
@@ -268,7 +281,7 @@ func (l *latency) wasIdle(res *Result, stream *measure.Line) bool {
 		res.Latency.Added = nil
 		return false
 	}
-	if others, own := stats.RateOf(stream.Peer.OtherBefore, idleTime), cmp.Or(res.Download, res.Upload).Rate; own > 0 && others >= busyShareOfIdle*own {
+	if others, own := stats.RateOf(stream.Peer.OtherBefore, l.idleTook), cmp.Or(res.Download, res.Upload).Rate; own > 0 && others >= busyShareOfIdle*own {
 		res.addFinding(FindingNotIdle, "", "Other tests moved about %v at the server before the load. If they share a link with this one, the path was not idle.", others)
 	}
 	return true

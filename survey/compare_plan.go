@@ -138,7 +138,8 @@ func (c *comparer) limitBytes(ctx context.Context) error {
 // the rate of the faster direction.
 func (c *comparer) roughRate(ctx context.Context, path *comparerPath) (rate speedtest.Rate, err error) {
 	trial := c.run
-	trial.Warmup, trial.Latency, trial.OnStart, trial.OnInterval = 0, false, nil, nil
+	trial.Warmup, trial.OnStart, trial.OnInterval = 0, nil, nil
+	trial.Latency, trial.IdleTime, trial.ProbeInterval = false, 0, 0
 	trial.Bytes = compareTrialBytes * int64(max(trial.Streams, 1))
 	for range compareTrials {
 		trial.PayloadSize = c.payloadFor(trial.Bytes)

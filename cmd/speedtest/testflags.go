@@ -26,7 +26,10 @@ type testFlags struct {
 	Reply     *byteSize `placeholder:"SIZE" field:"ReplySize" help:"Size of each reply (default that of -l)."`
 	PerSecond *float64  `placeholder:"N" field:"PerSecond" help:"Requests a second for each stream, on schedule (default one after another)."`
 
-	Latency        bool `field:"Latency" help:"Measure latency, idle and under load."`
+	Latency       bool           `field:"Latency" help:"Measure latency, idle and under load."`
+	IdleTime      *time.Duration `placeholder:"TIME" field:"IdleTime" help:"Probe for this long before the load (default 1). It turns on --latency."`
+	ProbeInterval *time.Duration `placeholder:"TIME" field:"ProbeInterval" help:"Time between latency probes (default 10ms). It turns on --latency."`
+
 	Verify         bool `field:"Verify" help:"Check every byte that arrives."`
 	Incompressible bool `xor:"payload" field:"Incompressible" help:"Never repeat the random payload, for paths that deduplicate."`
 	Zeros          bool `xor:"payload" field:"Zeros" help:"Send a payload that compresses, not random bytes."`
@@ -61,6 +64,10 @@ func (f testFlags) config() (cfg speedtest.Config, err error) {
 		return cfg, usagef("exchanges go both ways, so -R and --bidir do not apply: -l and --reply set the sizes")
 	case f.workload() != speedtest.Bulk && f.Bitrate != nil:
 		return cfg, usagef("--bitrate: exchanges are paced by --per-second")
+	case isZero(f.IdleTime):
+		return cfg, usagef("--idle-time: the least is 1ms, which sends one probe")
+	case isZero(f.ProbeInterval):
+		return cfg, usagef("--probe-interval: the least is 1ms")
 	case isZero(f.Bytes):
 		return cfg, usagef("--bytes: a test sends at least 1 byte")
 	case f.endless() && f.workload() != speedtest.Bulk:
@@ -71,7 +78,8 @@ func (f testFlags) config() (cfg speedtest.Config, err error) {
 		Mode: speedtest.TCP, Streams: orZero(f.Parallel),
 		Duration: orZero(f.Time), Bytes: int64(orZero(f.Bytes)), Warmup: f.Omit, Interval: orZero(f.Interval),
 		Rate: orZero(f.Bitrate), PayloadSize: orZero(f.Length).int(),
-		Latency: f.Latency, Verify: f.Verify, Incompressible: f.Incompressible, Zeros: f.Zeros,
+		Latency: f.Latency || f.IdleTime != nil || f.ProbeInterval != nil, IdleTime: orZero(f.IdleTime), ProbeInterval: orZero(f.ProbeInterval),
+		Verify: f.Verify, Incompressible: f.Incompressible, Zeros: f.Zeros,
 		Congestion: f.Congestion, SocketBuffer: f.Window.int(), DSCP: int(f.DSCP),
 		StartDelay: f.StartDelay, ConnectTimeout: f.ConnectTimeout.Duration, Timeout: f.Timeout.Duration,
 		NoFastPaths: f.NoFastPaths, Plain: f.Plain, ServerSummary: f.ServerSummary,

@@ -42,6 +42,7 @@ func optionFields(c *codec, o *measure.Options) {
 	o.MoveKey = string(moveKey)
 	number(c, 17, &o.ReplySize)
 	number(c, 18, &o.PerKilosecond)
+	number(c, 19, &o.ProbeInterval)
 	required(c, &o.Workload, measure.RequestResponse, measure.Connections)
 }
 

@@ -97,6 +97,8 @@ type Options struct {
 	DSCP           int
 	// LoadFollows is set on a line of probes if its test also has a load.
 	LoadFollows bool
+	// ProbeInterval is then the least time between its probes, or 0 if the client did not say.
+	ProbeInterval time.Duration
 	// MaxDatagram is the limit of the client's line, or 0 if it has none.
 	MaxDatagram int
 	// ShortFrames lets a sender on a slow stream use frames below the payload size.
