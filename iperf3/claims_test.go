@@ -181,7 +181,7 @@ func FuzzServer(f *testing.F) {
 	f.Fuzz(func(t *testing.T, params, early, data, state, results string) {
 		synctest.Test(t, func(t *testing.T) {
 			r := simulate(t, &speedtest.Server{Limits: speedtest.Limits{MaxRate: mbit / 10, MaxDuration: 5 * time.Second}}, slowLink)
-			s := r.script(t, "a").message(params).say(early)
+			s := r.script(t).message(params).say(early)
 			time.Sleep(time.Second)
 			lines := []io.WriteCloser{s.stream(r), s.stream(r), must(r.udp.Dial(t.Context())), must(r.udp.Dial(t.Context()))}
 			for _, text := range []string{"9876", data} {

@@ -20,7 +20,7 @@ func Example() {
 	}
 	server := new(speedtest.Server)
 	defer server.Close()
-	go iperf3.Serve(server, ln, packets)
+	go func() { _ = iperf3.Serve(server, ln, packets) }()
 
 	addr := ln.Addr().String()
 	config := speedtest.Config{Mode: speedtest.UDP, Rate: speedtest.MbitPerSecond, Duration: 100 * time.Millisecond}

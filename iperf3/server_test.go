@@ -29,8 +29,8 @@ type script struct {
 	cookie string
 }
 
-func (r *rig) script(t *testing.T, name string) *script {
-	s := &script{t, must(r.tcp.Dial(t.Context())), fmt.Sprintf("%36s\x00", name)}
+func (r *rig) script(t *testing.T) *script {
+	s := &script{t, must(r.tcp.Dial(t.Context())), strings.Repeat("a", 36) + "\x00"}
 	t.Cleanup(func() { s.Close() })
 	return s.say(s.cookie).hear(9)
 }
@@ -87,7 +87,7 @@ func TestLimitsRefuseWithIPerf3sNumbers(t *testing.T) {
 	} {
 		virtual(t, name, func(t *testing.T) {
 			r := simulate(t, &speedtest.Server{Limits: c.limits}, slowLink)
-			r.script(t, "a").message("{" + c.params + "}").hearError(c.number)
+			r.script(t).message("{" + c.params + "}").hearError(c.number)
 		})
 	}
 }
@@ -109,7 +109,7 @@ func TestLimitsBindTheRealTraffic(t *testing.T) {
 	} {
 		virtual(t, name, func(t *testing.T) {
 			r := simulate(t, &speedtest.Server{Limits: c.limits}, slowLink)
-			s := r.script(t, "a").message(c.params).hear(10)
+			s := r.script(t).message(c.params).hear(10)
 			stream, began := s.stream(r), time.Now()
 			s.hear(1, 2)
 			go func() {
@@ -138,7 +138,7 @@ func TestAClientThatStopsAnywhereLosesItsPlace(t *testing.T) {
 	for n := range len(steps) + 1 {
 		virtual(t, fmt.Sprint(n), func(t *testing.T) {
 			r := simulate(t, &speedtest.Server{Limits: speedtest.Limits{MaxTests: 1}}, slowLink)
-			s := r.script(t, "a")
+			s := r.script(t)
 			for _, step := range steps[:n] {
 				step(s, r)
 			}
@@ -161,8 +161,10 @@ func TestClientsTakeTurnsWithOurOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := simulate(t, &speedtest.Server{Limits: speedtest.Limits{MaxTests: 1}}, slowLink)
 		ln, own := r.path.Listen()
-		go r.Serve(ln)
-		go must(speedtest.NewClient(speedtest.Config{Duration: 2 * time.Second}, own)).Run(t.Context())
+		go func() { _ = r.Serve(ln) }()
+		go func() {
+			_, _ = must(speedtest.NewClient(speedtest.Config{Duration: 2 * time.Second}, own)).Run(t.Context())
+		}()
 		time.Sleep(time.Second)
 		if _, err := r.client(speedtest.Config{}).Run(t.Context()); !errors.Is(err, speedtest.ErrBusy) {
 			t.Errorf("beside another test: %v", err)
@@ -215,7 +217,7 @@ func TestAKeyKeepsThemOut(t *testing.T) {
 		r := simulate(t, new(speedtest.Server), slowLink)
 		synctest.Wait()
 		r.SetKey([]byte("k"))
-		r.script(t, "a").message(`{"time":1}`).hearError(142)
+		r.script(t).message(`{"time":1}`).hearError(142)
 	})
 }
 
@@ -250,7 +252,7 @@ func TestUDPGoesOnlyToTheControlConnectionsAddress(t *testing.T) {
 	own := must(net.Dial("udp", r.addr))
 	defer own.Close()
 
-	s := r.script(t, "a").message(`{"udp":true,"reverse":true,"bandwidth":1000000,"len":1000}`).hear(10)
+	s := r.script(t).message(`{"udp":true,"reverse":true,"bandwidth":1000000,"len":1000}`).hear(10)
 	must(stranger.Write([]byte("9876")))
 	must(own.Write([]byte("9876")))
 	s.hear(1, 2)
@@ -266,7 +268,8 @@ func TestUDPGoesOnlyToTheControlConnectionsAddress(t *testing.T) {
 	}
 	for name, conn := range map[string]net.Conn{"a stranger": stranger, "a client that has left": own} {
 		_ = conn.SetReadDeadline(time.Now().Add(20 * ms))
-		for _, err := conn.Read(buf); err == nil && conn == own; _, err = conn.Read(buf) { // what had been sent
+		if conn == own {
+			_, _ = io.Copy(io.Discard, conn) // what had been sent
 		}
 		_ = conn.SetReadDeadline(time.Now().Add(50 * ms))
 		if n, err := conn.Read(buf); !errors.Is(err, os.ErrDeadlineExceeded) {
@@ -278,7 +281,7 @@ func TestUDPGoesOnlyToTheControlConnectionsAddress(t *testing.T) {
 func TestBurstsGoTogether(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := simulate(t, new(speedtest.Server), netsim.Link{})
-		s := r.script(t, "a").message(`{"udp":true,"reverse":true,"time":1,"bandwidth":400000,"len":1000,"burst":10}`).hear(10)
+		s := r.script(t).message(`{"udp":true,"reverse":true,"time":1,"bandwidth":400000,"len":1000,"burst":10}`).hear(10)
 		stream := must(r.udp.Dial(t.Context()))
 		defer stream.Close()
 		must(stream.Write([]byte("9876")))
@@ -297,7 +300,7 @@ func TestBurstsGoTogether(t *testing.T) {
 func TestAStreamTakesItsDirectionFromItsConnection(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := simulate(t, new(speedtest.Server), slowLink)
-		s := r.script(t, "a").message(`{"time":1,"bidirectional":true}`).hear(10)
+		s := r.script(t).message(`{"time":1,"bidirectional":true}`).hear(10)
 		first := must(r.tcp.Dial(t.Context()))
 		defer first.Close()
 		second := s.stream(r)

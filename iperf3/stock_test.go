@@ -48,7 +48,7 @@ func stockServer(t *testing.T, args ...string) (*rig, *os.Process) {
 	for line := ""; !strings.Contains(line, "listening"); {
 		line = must(output.ReadString('\n'))
 	}
-	go io.Copy(io.Discard, output)
+	go func() { _, _ = io.Copy(io.Discard, output) }()
 	return at(ln.Addr().String()), server.Process
 }
 

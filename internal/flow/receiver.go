@@ -403,7 +403,7 @@ func (r *Receiver) markUpTo(now time.Duration) {
 // Progress returns how far the Receiver has got.
 func (r *Receiver) Progress() measure.Progress {
 	p := measure.Progress{
-		Bytes: r.counts.Bytes, Packets: r.counts.Packets, Frame: r.sequence.Next(),
+		Bytes: r.counts.Bytes, Packets: r.counts.Packets, Frame: r.sequence.Next(), Omitted: int64(r.omitted),
 		SentOver: r.arrivals.lastSent - r.arrivals.firstSent, SawEnd: r.sent != nil,
 	}
 	if r.left > 0 {
@@ -416,7 +416,7 @@ func (r *Receiver) Progress() measure.Progress {
 // final one.
 func (r *Receiver) Account(final bool) *measure.Receiving {
 	transit := r.transit()
-	a := &measure.Receiving{Received: r.counts, Heard: r.heard, Omitted: int64(r.omitted), Damage: r.damage, Stamped: r.stamped, MaxDatagram: r.maxWhole}
+	a := &measure.Receiving{Received: r.counts, Heard: r.heard, Damage: r.damage, Stamped: r.stamped, MaxDatagram: r.maxWhole}
 	a.Lost, a.Jitter, a.Stall = r.lost(), r.jitter.Estimate(), r.longestStall(transit)
 	if final {
 		a.DelayVariation = r.jitter.Variation()

@@ -87,8 +87,8 @@ func (t *test) totals(s *stream) (total Counts, state *sock.TCPState) {
 			total.Retransmits = new(state.Retransmits - s.base.Retransmits)
 		}
 	case t.omitting:
-		total.Bytes, total.Packets = got.Heard-got.Bytes, got.Omitted
-		total.Lost = max(got.Omitted-total.Bytes/length, 0)
+		total.Bytes, total.Packets = got.Heard-got.Bytes, traffic.Received.Omitted
+		total.Lost = max(total.Packets-total.Bytes/length, 0)
 	default:
 		total = *receivedCounts(&report)
 	}

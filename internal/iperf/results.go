@@ -67,13 +67,11 @@ func (t *test) ownResults(output Output) []byte {
 	}
 	var all []streamResults
 	for n, s := range t.streams {
-		c, omitted := receivedCounts(&s.local), int64(0)
+		_, traffic := s.Account()
+		c, omitted := receivedCounts(&s.local), traffic.Received.Omitted
 		if s.sends {
-			_, traffic := s.Account()
 			c, omitted = sentCounts(&s.local), (traffic.Written-traffic.Sent.Bytes)/int64(t.spec.PayloadSize)
 			own.HasRetransmits = 0
-		} else {
-			omitted = s.local.Receiving.Omitted
 		}
 		r := streamResults{ID: idOf(n), Bytes: count(c.Bytes), Retransmits: -1, End: c.Elapsed.Seconds(), OmittedErrors: new(count), OmittedPackets: new(count)}
 		if c.Retransmits != nil {
@@ -164,21 +162,20 @@ func (t *test) peerReceived(s *stream, r *streamResults) *measure.Receiving {
 	if !t.spec.Lossy {
 		return got
 	}
-	highest := max(int64(r.Packets), 0)
-	lost := min(max(int64(r.Errors), 0), highest)
-	switch {
+	s.highest = max(int64(r.Packets), 0)
+	lost := min(max(int64(r.Errors), 0), s.highest)
+	switch arrived := s.highest - lost; {
 	case r.OmittedPackets != nil && r.OmittedErrors != nil && min(*r.OmittedPackets, *r.OmittedErrors) >= 0:
-		got.Omitted = min(int64(*r.OmittedPackets), highest)
-		got.Lost = min(max(lost-int64(*r.OmittedErrors), 0), highest-got.Omitted)
+		measured := max(s.highest-int64(*r.OmittedPackets), 0)
+		got.Lost = min(max(lost-int64(*r.OmittedErrors), 0), measured)
+		got.Packets = measured - got.Lost
 	case t.spec.Warmup > 0:
 		// It does not say how many were lost in the warm-up, so the share is the whole run's.
-		got.Packets = min(got.Packets, highest-lost)
-		got.Lost = int64(float64(lost) * float64(got.Packets) / float64(max(highest-lost, 1)))
-		got.Omitted = highest - got.Packets - got.Lost
+		got.Packets = min(got.Packets, arrived)
+		got.Lost = int64(float64(lost) * float64(got.Packets) / float64(max(arrived, 1)))
 	default:
-		got.Lost = lost
+		got.Packets, got.Lost = arrived, lost
 	}
-	got.Packets = highest - got.Omitted - got.Lost
 	got.Bytes = min(got.Bytes, min(got.Packets, s.written/length)*length) // it counts duplicates, and stray datagrams
 	if got.Packets > 1 && r.Jitter > 0 {
 		got.Jitter = new(t.seconds(r.Jitter))
@@ -191,7 +188,7 @@ func (t *test) checkClaims(reports []measure.Report) error {
 	var written, bytes, datagrams int64
 	for n, s := range t.streams {
 		if got := reports[n].Receiving; got != nil {
-			written, bytes, datagrams = written+s.written, bytes+got.Bytes, datagrams+got.Omitted+got.Packets+got.Lost
+			written, bytes, datagrams = written+s.written, bytes+got.Bytes, datagrams+s.highest
 		}
 	}
 	switch sent := written / int64(t.spec.PayloadSize); {

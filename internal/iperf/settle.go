@@ -91,7 +91,7 @@ func (t *test) reconcile(s *stream) {
 	window, sending := t.downloadWindow(got.To), sent.To-sent.From
 	if t.role == measure.Client {
 		window = t.uploadWindow(s, got.To)
-		tail := s.written/int64(t.spec.PayloadSize) - got.Omitted - got.Packets - got.Lost
+		tail := s.written/int64(t.spec.PayloadSize) - s.highest
 		if t.spec.Lossy && s.local.SentAll && float64(tail)*float64(sending) > float64(sent.Packets)*float64(longTail) && tail > 1 {
 			got.Lost += tail
 		}

@@ -77,12 +77,12 @@ type stream struct {
 	stoppedAt   time.Duration
 	local, peer measure.Report
 	written     int64
-	// acked is what a sender's peer had acknowledged of the measured part, or 0. silence is
-	// how long a receiver had waited in vain.
-	acked   int64
-	silence time.Duration
-	final   atomic.Pointer[measure.Report] // local, for the engine's record
-	record  measure.Line
+	// A sender's peer had acked so many bytes of the measured part, or 0, and seen datagrams
+	// numbered up to highest. silence is how long a receiver had waited in vain.
+	acked, highest int64
+	silence        time.Duration
+	final          atomic.Pointer[measure.Report] // local, for the engine's record
+	record         measure.Line
 }
 
 func (t *test) now() time.Duration { return t.env.Line.Group.Clock.Now() }

@@ -83,9 +83,6 @@ type Receiving struct {
 	FromFirstWrite bool
 	// Heard counts all payload, warm-up and repeats too. It shows progress.
 	Heard int64
-	// Omitted is the number of the first measured frame, if the sender's count runs on
-	// from the warm-up.
-	Omitted int64
 	// Stall is the longest in which no line of the test got any, or zero if none came.
 	Stall stats.Stall
 	// Damage is the first that was found.
@@ -105,6 +102,8 @@ type Progress struct {
 	Frame    uint64
 	Offset   int
 	MidFrame bool
+	// Omitted counts the frames of a controlled test's warm-up, lost ones too.
+	Omitted int64
 	// SentOver is the time between the timestamps of the first frame and the last.
 	SentOver time.Duration
 	// SawEnd is set once the sender's final count has come.
