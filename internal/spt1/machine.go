@@ -116,6 +116,8 @@ type closing struct {
 	// lingers is set if the peer is to be given time to take the reason, and answered
 	// once it has sent an ERROR of its own.
 	lingers, answered bool
+	// repeatsOnce is set until the reason has been sent a second time.
+	repeatsOnce bool
 }
 
 func newMachine(role measure.Role, d dialect, clock measure.Clock, maxDatagram int) *Machine {
@@ -349,6 +351,11 @@ func (m *Machine) conclude(err error) {
 	}
 	m.queue(sayError)
 	switch measure.CodeOf(err) {
+	case measure.Stopped:
+		// An upload that is losing datagrams may have filled a queue, which then drops every
+		// copy. The server would keep the test's place until it timed out.
+		got := m.peer.Receiving
+		c.repeatsOnce = m.role == measure.Client && m.maxDatagram > 0 && !c.answered && got != nil && got.Lost > 0
 	case measure.Refused, measure.Busy, measure.ProtocolError:
 		// A plain client never answers, but on a stream it closes.
 		c.lingers = m.role == measure.Server && (!m.spec.Plain || m.maxDatagram == 0)
@@ -358,6 +365,13 @@ func (m *Machine) conclude(err error) {
 // woundDown reports whether the line may now be closed.
 func (m *Machine) woundDown() bool {
 	c, out := &m.closing, &m.output
+	if c.repeatsOnce && out.readErr == nil && out.writeErr == nil {
+		if !m.Due(c.since.Add(minRepeat)) {
+			return false
+		}
+		c.repeatsOnce = false
+		m.queue(sayError)
+	}
 	if !c.lingers || c.answered || out.readErr != nil {
 		return out.flushed() || out.writeErr != nil || m.Due(c.since.Add(flushGrace))
 	}
