@@ -119,7 +119,7 @@ func Capacity(ctx context.Context, config CapacityConfig, dialer transport.Diale
 	if err != nil {
 		return res, err
 	}
-	res.Rate, res.Limit, res.Loss, res.PayloadSize = found.rate, found.limit, found.loss, s.base.PayloadSize
+	res.Rate, res.Limit, res.Loss, res.PayloadSize = found.rate, found.limit, found.loss, s.terms.payload
 	if facts.ipHeaders > 0 {
 		res.IPRate = res.Rate * speedtest.Rate(res.PayloadSize+frame.HeaderSize+facts.ipHeaders) / speedtest.Rate(res.PayloadSize)
 	}

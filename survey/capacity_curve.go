@@ -103,9 +103,10 @@ func (c arrivalCurve) behindSince(rate, slack float64) arrivalCurve {
 
 // absorbed returns how many datagrams a path took in beyond its rate, into a queue or
 // against a token bucket, when it was offered more.
-func (c arrivalCurve) absorbed(offered, rate float64) (most float64) {
+func (c arrivalCurve) absorbed(offered, rate float64) float64 {
+	var counts []float64
 	for _, p := range c {
-		most = max(most, (offered-rate)*p.at-p.lost)
+		counts = append(counts, (offered-rate)*p.at-p.lost)
 	}
-	return most
+	return middleOf(counts)
 }

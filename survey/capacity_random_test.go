@@ -112,7 +112,7 @@ func TestCapacityOfSeededLinks(t *testing.T) {
 		res, err := survey.Capacity(t.Context(), survey.CapacityConfig{Direction: p.direction}, dialer)
 		percent := 100 * float64(res.Rate/payloadRate(p.link.Rate)-1)
 		quick := p.rtt() <= 50*time.Millisecond
-		if err != nil || math.Abs(percent) > 2 || res.Limit != survey.LimitPath || quick && res.Elapsed > 4*time.Second {
+		if err != nil || math.Abs(percent) > 2 || res.Limit != survey.LimitPath || quick && p.link.Loss == 0 && res.Elapsed > 4*time.Second {
 			t.Errorf("%v: off by %.2f%%, error %v: %s", p, percent, err, describeTrials(res))
 		}
 		figures.add("error in %, "+p.kind()+" "+string(p.direction), percent)

@@ -17,6 +17,7 @@ import (
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/internal/unitjson"
+	"github.com/speedtest/speedtest/stats"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -96,7 +97,7 @@ func LargestDatagram(ctx context.Context, config DatagramConfig, dialer transpor
 		return res, err
 	}
 	res.Size, res.Larger = s.whole, s.fates[s.whole+1]
-	res.MayBeFragmented = facts.hidesFragments && !s.sawFragments && res.Size > usualSizes[0]
+	res.MayBeFragmented = facts.hasSocket && !facts.seesFragments && !s.sawFragments && res.Size > ethernetMTU-udpOverIPv4
 	if facts.ipHeaders > 0 && res.Larger != "" && !res.MayBeFragmented {
 		res.MTU = res.Size + facts.ipHeaders
 	}
@@ -107,12 +108,16 @@ const (
 	smallestSize = frame.HeaderSize + 1
 	largestSize  = frame.HeaderSize + frame.MaxUDPPayload
 
+	jumboMTU = 9000
+
 	// firstPace is the rate of the first few datagrams, whose arrival shows how slow the path is.
 	// Later trials together use half of what it carried, and leastPace at least.
 	firstPace = 20 * speedtest.MbitPerSecond
+	// blindPace is for when none of those arrived.
+	blindPace = 500 * speedtest.KbitPerSecond
 	leastPace = 16 * speedtest.KbitPerSecond
-	// A round runs up to maxWidth trials at once, and as many as fit in roundTime. Each
-	// has about trialOverhead bytes of handshake and reports.
+	// A round runs up to maxWidth trials at once, and as many as fit in roundTime or in the
+	// three round trips that it takes anyway. Each has about trialOverhead bytes of handshake and reports.
 	maxWidth      = 8
 	roundTime     = 400 * time.Millisecond
 	trialOverhead = 1000
@@ -123,14 +128,10 @@ const (
 	// beside controlCopies of one byte less. It is repeated until the chance that
 	// random loss took them all is below maxDoubt.
 	confirmCopies, controlCopies = 7, 5
-	confirmTime                  = 100 * time.Millisecond
+	confirmTime                  = 80 * time.Millisecond
 	maxConfirmations             = 8
 	maxDoubt                     = 1e-5
 )
-
-// usualSizes are the limits of common paths, the likeliest first: Ethernet over IPv4 and IPv6,
-// and jumbo frames. A search tries each and one byte more, which often ends it at once.
-var usualSizes = []int{1472, 1452, 8972, 8952}
 
 // A sizeSearch narrows the gap between the sizes that arrive whole and those that do not.
 // An arrival is proof, and a loss only a hint until it is confirmed.
@@ -140,6 +141,7 @@ type sizeSearch struct {
 
 	rate  speedtest.Rate // of a round's trials together
 	width int
+	rtt   time.Duration
 
 	whole        int          // the largest size that has arrived whole
 	fates        map[int]Fate // of the larger sizes that have been tried
@@ -152,6 +154,10 @@ type sizeTrial struct {
 	size, copies int
 	rate         speedtest.Rate
 
+	// wait keeps its datagrams from reaching a queue together with those of the other trials.
+	wait time.Duration
+
+	rtt  time.Duration
 	fate Fate
 	flow *speedtest.Flow // nil if the size was refused
 	err  error
@@ -162,7 +168,7 @@ func (s *sizeSearch) search(ctx context.Context) error {
 	if err := s.round(ctx, first); err != nil {
 		return err
 	}
-	if s.rate = speedtest.MbitPerSecond / 2; first.flow != nil && first.flow.Rate > 0 {
+	if s.rtt, s.rate = first.rtt, blindPace; first.flow != nil && first.flow.Rate > 0 {
 		s.rate = max(first.flow.Rate/2, leastPace)
 	}
 	for {
@@ -200,40 +206,48 @@ func (s *sizeSearch) nextRound() (trials []*sizeTrial) {
 		for _, size := range sizes {
 			bytes += searchCopies*size + trialOverhead
 		}
-		if float64(bytes) <= float64(s.rate)/8*roundTime.Seconds() {
+		if float64(bytes) <= float64(s.rate)/8*max(roundTime, 3*s.rtt).Seconds() {
 			break
 		}
 	}
+	// The trials take turns, so together they are evenly paced.
+	var turn time.Duration
 	for _, size := range sizes {
-		trials = append(trials, &sizeTrial{size: size, copies: searchCopies, rate: s.rate / speedtest.Rate(len(sizes))})
+		trials = append(trials, &sizeTrial{size: size, copies: searchCopies, wait: turn})
+		turn += time.Duration(float64(size) * 8e9 / float64(s.rate))
+	}
+	for _, t := range trials {
+		t.rate = max(stats.RateOf(int64(t.size-frame.HeaderSize), turn), 1)
 	}
 	return trials
 }
 
-// sizesBetween returns up to n sizes above low and below high.
+// sizesBetween returns up to n sizes above low and below high, the most telling first.
 func (s *sizeSearch) sizesBetween(low, high, n int) (sizes []int) {
 	add := func(size int) {
 		if size > low && size < high && len(sizes) < n && !slices.Contains(sizes, size) {
 			sizes = append(sizes, size)
 		}
 	}
-	// Large datagrams wait until those a step smaller have arrived.
 	_, _, facts := s.state()
-	ceiling := min(facts.maxDatagram, largestSize)
-	for _, usual := range usualSizes {
-		if usual < ceiling && usual >= low && usual < high && (facts.ipHeaders == 0 || (usual+facts.ipHeaders)%500 == 0) {
-			ceiling = usual
-			break
+	headers, declared := cmp.Or(facts.ipHeaders, udpOverIPv4), min(facts.maxDatagram, largestSize)
+	ethernet, jumbo := min(ethernetMTU-headers, declared), min(jumboMTU-headers, declared)
+	// The limit is most often a usual one, so it and one byte more come first. Large datagrams
+	// wait until Ethernet's limit has been passed.
+	if low <= ethernet {
+		add(ethernet)
+		add(ethernet + 1)
+		high = min(high, ethernet)
+	} else {
+		for _, usual := range []int{jumbo, jumbo + 1, declared, declared + 1} {
+			add(usual)
+		}
+		if len(sizes) > 0 {
+			return sizes
 		}
 	}
-	add(ceiling)
-	add(ceiling + 1)
-	top := min(ceiling, high)
-	if top == ceiling && ceiling > usualSizes[0] && ceiling < high {
-		return sizes
-	}
 	for i, parts := 1, n-len(sizes)+1; i < parts; i++ {
-		add(low + (i*(top-low)+parts-1)/parts)
+		add(low + (i*(high-low)+parts-1)/parts)
 	}
 	return sizes
 }
@@ -277,7 +291,7 @@ func (s *sizeSearch) round(ctx context.Context, trials ...*sizeTrial) error {
 	}
 	for _, t := range trials {
 		if len(trials) > 1 && errors.Is(t.err, speedtest.ErrBusy) || t.fate == "" && t.err == nil {
-			s.width = 1
+			s.width, t.wait = 1, 0
 			s.try(ctx, t, true)
 		}
 		if t.err != nil {
@@ -305,19 +319,21 @@ func (s *sizeSearch) note(t *sizeTrial) {
 func (s *sizeSearch) try(ctx context.Context, t *sizeTrial, patient bool) {
 	config := s.base
 	config.PayloadSize = t.size - frame.HeaderSize
-	config.Interval = 250 * time.Millisecond
+	config.StartDelay, config.Interval = t.wait, plainInterval
 	var res *speedtest.Result
 	for t.err = errNewLimit; errors.Is(t.err, errNewLimit); {
 		_, limits, _ := s.state()
 		config.Rate = min(t.rate, limits.rate)
 		gap := float64(config.PayloadSize) * 8e9 / float64(config.Rate)
 		copies := max(min(int64(t.copies), limits.bytes/int64(config.PayloadSize)), 1)
-		config.Duration = min(time.Duration((float64(copies)-0.5)*gap), limits.duration)
-		res, t.err = s.run(ctx, config, patient)
+		// The last copy may be a little late.
+		config.Duration = min(time.Duration(float64(copies-1)*gap+min(gap/2, 10e6)), limits.duration)
+		res, t.err = s.run(ctx, config, limits, patient)
 	}
 	if res == nil {
 		return
 	}
+	t.rtt = *cmp.Or(res.Streams[0].RTT, &t.rtt)
 	switch t.flow = cmp.Or(res.Upload, res.Download); {
 	case res.Settings.OverStream:
 		t.err = fmt.Errorf("%w: a stream line has no largest datagram", errors.ErrUnsupported)

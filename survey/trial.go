@@ -14,9 +14,11 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/internal/control"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/internal/sock"
@@ -43,6 +45,8 @@ type trialRunner struct {
 	dialer   transport.Dialer
 	maxBytes int64
 
+	stoppedOne atomic.Bool
+
 	mu     sync.Mutex
 	spent  int64
 	limits serverLimits
@@ -55,8 +59,9 @@ type lineFacts struct {
 	maxDatagram int
 	// ipHeaders is the size of the IP and UDP headers round a datagram, or 0 if that is unknown.
 	ipHeaders int
-	// hidesFragments is set for a line on a socket that does not report fragments.
-	hidesFragments bool
+	// hasSocket is set if there is a kernel socket under the line, and seesFragments if
+	// the line is that socket, on a system that reports them.
+	hasSocket, seesFragments bool
 }
 
 func newTrialRunner(ctx context.Context, base speedtest.Config, maxBytes int64, dialer transport.Dialer) (*trialRunner, error) {
@@ -111,25 +116,27 @@ func pinAddress(ctx context.Context, base speedtest.Config, d *lineconn.Dialer) 
 	}, func(*lineconn.Dialer) {})
 }
 
+// The headers round a datagram.
+const udpOverIPv4, udpOverIPv6 = 20 + 8, 40 + 8
+
 func factsOf(conn transport.Line) lineFacts {
-	const overIPv4, overIPv6 = 20 + 8, 40 + 8
 	facts := lineFacts{maxDatagram: lineconn.MaxDatagram(conn, udp.MaxPayload)}
 	_, kernelUDP := conn.(*net.UDPConn)
-	facts.hidesFragments = sock.Find(conn) != nil && (!kernelUDP || runtime.GOOS != "linux")
+	facts.hasSocket, facts.seesFragments = sock.Find(conn) != nil, kernelUDP && runtime.GOOS == "linux"
 	// Any other line, such as QUIC's or a proxy's, has headers of its own.
 	if _, bare := conn.(net.PacketConn); bare {
 		if peer, ok := lineconn.Of(conn).RemoteAddr().(*net.UDPAddr); ok {
-			if facts.ipHeaders = overIPv6; peer.IP.To4() != nil {
-				facts.ipHeaders = overIPv4
+			if facts.ipHeaders = udpOverIPv6; peer.IP.To4() != nil {
+				facts.ipHeaders = udpOverIPv4
 			}
 		}
 	}
 	return facts
 }
 
-// run runs one test. It returns [errNewLimit] if the test is over a limit that the
-// server has now named. While the server is busy it tries again, if patient is set.
-func (r *trialRunner) run(ctx context.Context, config speedtest.Config, patient bool) (*speedtest.Result, error) {
+// run runs one test, which was made to suit the known limits. It returns [errNewLimit] if the
+// server has since named a lower one. While the server is busy it tries again, if patient is set.
+func (r *trialRunner) run(ctx context.Context, config speedtest.Config, known serverLimits, patient bool) (*speedtest.Result, error) {
 	client, err := speedtest.NewClient(config, r.dialer)
 	if err != nil {
 		return nil, err
@@ -139,19 +146,31 @@ func (r *trialRunner) run(ctx context.Context, config speedtest.Config, patient 
 		return nil, ErrMaxBytes
 	}
 	res, err := client.Run(ctx)
-	for began := time.Now(); patient && errors.Is(err, speedtest.ErrBusy) && time.Since(began) < busyPatience; {
+	for began := time.Now(); patient && errors.Is(err, speedtest.ErrBusy) && time.Since(began) < r.patience(); {
 		time.Sleep(busyPause)
 		res, err = client.Run(ctx)
+	}
+	if errors.Is(err, context.Canceled) {
+		r.stoppedOne.Store(true)
 	}
 	r.spend(min(sentAtMost(res, err), most) - most)
 	if refusal, ok := errors.AsType[*speedtest.PeerError](err); ok && errors.Is(err, speedtest.ErrRefused) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if r.limits.learn(refusal.Reason, config.Rate) {
+		if r.limits.learn(refusal.Reason, config.Rate); r.limits != known {
 			return res, fmt.Errorf("%w%w", errNewLimit, err)
 		}
 	}
 	return res, err
+}
+
+// patience is longer once a trial has been stopped. If the path lost the news, the server keeps
+// that trial's place until it times out.
+func (r *trialRunner) patience() time.Duration {
+	if r.stoppedOne.Load() {
+		return busyPatience + control.MaxSilence
+	}
+	return busyPatience
 }
 
 // errNewLimit adds nothing to the text of the refusal that it marks.
@@ -159,8 +178,11 @@ var errNewLimit = errors.New("")
 
 // plannedBytes returns the most payload that a paced test sends.
 func plannedBytes(rate speedtest.Rate, length time.Duration, payload int) int64 {
-	size := float64(cmp.Or(payload, udp.SafePayload))
-	return int64(math.Ceil(float64(rate)/8*length.Seconds()/size) * size)
+	bytes := float64(rate) / 8 * length.Seconds()
+	if payload == 0 {
+		return int64(bytes) + udp.SafePayload
+	}
+	return int64(math.Ceil(bytes/float64(payload))) * int64(payload)
 }
 
 // sentAtMost bounds the payload of a test. A download that was cut short goes on until
@@ -203,11 +225,11 @@ var noServerLimits = serverLimits{speedtest.Unlimited, math.MaxInt64, math.MaxIn
 // A refusal has no field for the limit, so that is read from the reason.
 var limitInRefusal = regexp.MustCompile(`over the server's limit of (\d[^ ]*(?: .?bit/s)?)$`)
 
-// learn takes the reason why a test at some rate was refused, and reports whether it lowers a limit.
-func (l *serverLimits) learn(reason string, refused speedtest.Rate) bool {
-	found, before := limitInRefusal.FindStringSubmatch(reason), *l
+// learn takes the reason why a test at some rate was refused.
+func (l *serverLimits) learn(reason string, refused speedtest.Rate) {
+	found := limitInRefusal.FindStringSubmatch(reason)
 	if found == nil {
-		return false
+		return
 	}
 	if bytes, err := strconv.ParseInt(found[1], 10, 64); err == nil && bytes > 0 {
 		l.bytes = min(l.bytes, bytes)
@@ -220,5 +242,4 @@ func (l *serverLimits) learn(reason string, refused speedtest.Rate) bool {
 		}
 		l.rate = min(l.rate, rate)
 	}
-	return *l != before
 }
