@@ -279,7 +279,10 @@ func (t *ClientTest) over(now time.Duration) (done bool, next time.Duration) {
 	uploaded := t.spec.Carries(measure.Upload)
 	for _, s := range t.streams {
 		if _, traffic := s.Account(); s.sends {
-			uploaded = uploaded && traffic.Ending && s.conn.Queued() == 0
+			if s.drainedAt == 0 && traffic.Ending && s.conn.Queued() == 0 {
+				s.drainedAt = now
+			}
+			uploaded = uploaded && s.drainedAt != 0
 		} else if t.spec.Lossy {
 			received += int64(traffic.Received.Frame) * int64(t.spec.PayloadSize) // lost ones too
 		} else {

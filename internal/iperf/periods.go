@@ -85,6 +85,12 @@ func (t *test) totals(s *stream) (total Counts, state *sock.TCPState) {
 		}
 		if state = sock.StateOf(s.conn.Socket()); state != nil && s.base != nil {
 			total.Retransmits = new(state.Retransmits - s.base.Retransmits)
+			if bytes, known := s.transmittedBy(state); known && !s.stopped {
+				s.transmitted = &Counts{Bytes: bytes, Retransmits: total.Retransmits, Elapsed: t.now() - t.periods.origin}
+			}
+		}
+		if s.transmitted != nil {
+			total = *s.transmitted
 		}
 	case t.omitting:
 		total.Bytes, total.Packets = got.Heard-got.Bytes, traffic.Received.Omitted
@@ -122,12 +128,10 @@ func (t *test) summarize(err error) *Outcome {
 	outcome := t.outcome
 	outcome.Err = err
 	for _, s := range t.streams {
-		sender, receiver := &s.local, &s.peer
-		if !s.sends {
-			sender, receiver = receiver, sender
-		}
-		if s.stopped {
-			outcome.Streams = append(outcome.Streams, StreamOutcome{sentCounts(sender), receivedCounts(receiver)})
+		if s.stopped && s.sends {
+			outcome.Streams = append(outcome.Streams, StreamOutcome{s.ownSent(), receivedCounts(&s.peer)})
+		} else if s.stopped {
+			outcome.Streams = append(outcome.Streams, StreamOutcome{sentCounts(&s.peer), receivedCounts(&s.local)})
 		}
 	}
 	return &outcome

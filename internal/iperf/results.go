@@ -70,7 +70,7 @@ func (t *test) ownResults(output Output) []byte {
 		_, traffic := s.Account()
 		c, omitted := receivedCounts(&s.local), traffic.Received.Omitted
 		if s.sends {
-			c, omitted = sentCounts(&s.local), (traffic.Written-traffic.Sent.Bytes)/int64(t.spec.PayloadSize)
+			c, omitted = s.ownSent(), (traffic.Written-traffic.Sent.Bytes)/int64(t.spec.PayloadSize)
 			own.HasRetransmits = 0
 		}
 		r := streamResults{ID: idOf(n), Bytes: count(c.Bytes), Retransmits: -1, End: c.Elapsed.Seconds(), OmittedErrors: new(count), OmittedPackets: new(count)}

@@ -1,6 +1,7 @@
 package iperf
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -25,6 +26,26 @@ func (t *test) settleSent(s *stream) {
 	if state := sock.StateOf(s.conn.Socket()); state != nil && s.base != nil {
 		s.acked = state.Acked - s.base.Acked
 		s.local.Path = &stats.Path{Protocol: "tcp", Congestion: state.Congestion, Retransmits: state.Retransmits - s.base.Retransmits}
+		if bytes, known := s.transmittedBy(state); known {
+			t.settleTransmitted(s, bytes)
+		}
+	}
+}
+
+// transmittedBy returns how much payload has left the host since s.base.
+func (s *stream) transmittedBy(state *sock.TCPState) (bytes int64, known bool) {
+	return state.Transmitted - s.base.Transmitted, state.Transmitted > 0 && s.conn.IsBare()
+}
+
+// ownSent returns the totals of a sender that has stopped.
+func (s *stream) ownSent() *Counts { return cmp.Or(s.transmitted, sentCounts(&s.local)) }
+
+// settleTransmitted makes the figure that iperf3 prints for a sender. Writes would not do: on
+// a slow path the socket takes many seconds' worth at once, and then none.
+func (t *test) settleTransmitted(s *stream, bytes int64) {
+	s.transmitted = sentCounts(&s.local)
+	if bytes != s.transmitted.Bytes || s.drainedAt != 0 {
+		s.transmitted.Bytes, s.transmitted.Elapsed = bytes, max(cmp.Or(s.drainedAt, s.stoppedAt)-t.measuredFrom(), s.transmitted.Elapsed)
 	}
 }
 

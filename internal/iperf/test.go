@@ -81,8 +81,12 @@ type stream struct {
 	// numbered up to highest. silence is how long a receiver had waited in vain.
 	acked, highest int64
 	silence        time.Duration
-	final          atomic.Pointer[measure.Report] // local, for the engine's record
-	record         measure.Line
+	// transmitted is what had left a TCP sender's host when the kernel last told. drainedAt is
+	// when the last of a limited number of bytes was found acknowledged, or 0.
+	transmitted *Counts
+	drainedAt   time.Duration
+	final       atomic.Pointer[measure.Report] // local, for the engine's record
+	record      measure.Line
 }
 
 func (t *test) now() time.Duration { return t.env.Line.Group.Clock.Now() }
@@ -230,7 +234,7 @@ func (t *test) keepTime(now time.Duration, last bool) (next time.Duration) {
 		t.omitting = false
 		t.periods.restart(t.measuredFrom(), len(t.streams))
 		for _, s := range t.streams {
-			s.base = sock.StateOf(s.conn.Socket())
+			s.base, s.transmitted = sock.StateOf(s.conn.Socket()), nil
 		}
 	}
 	if next = measure.Never; t.omitting {

@@ -70,6 +70,8 @@ type TCPState struct {
 	Window, PeerWindow      int64
 	RTT, RTTVariation       time.Duration
 	MSS, PathMTU, Reordered int
+	// Transmitted counts each byte that has left the host once. It is 0 before Linux 4.19.
+	Transmitted int64
 	// Needless counts the retransmits that the peer has said it already had.
 	Needless int64
 }

@@ -32,7 +32,8 @@ func StateOf(c syscall.Conn) *TCPState {
 		Congestion: congestion, Retransmits: int64(info.Total_retrans), Acked: int64(info.Bytes_acked),
 		Window: int64(info.Snd_cwnd) * int64(info.Snd_mss), PeerWindow: int64(info.Snd_wnd),
 		RTT: microseconds(uint64(info.Rtt)), RTTVariation: microseconds(uint64(info.Rttvar)),
-		MSS: int(info.Snd_mss), PathMTU: int(info.Pmtu), Reordered: int(info.Reord_seen), Needless: int64(info.Dsack_dups),
+		MSS: int(info.Snd_mss), PathMTU: int(info.Pmtu), Reordered: int(info.Reord_seen),
+		Transmitted: int64(info.Bytes_sent - info.Bytes_retrans), Needless: int64(info.Dsack_dups),
 	}
 }
 
