@@ -126,7 +126,9 @@ func receivedCounts(r *measure.Report) *Counts {
 
 func (t *test) summarize(err error) *Outcome {
 	outcome := t.outcome
-	outcome.Err = err
+	if outcome.Err = err; t.omitting {
+		return &outcome // nothing was measured, and a stock peer's counts are those of the warm-up
+	}
 	for _, s := range t.streams {
 		if s.stopped && s.sends {
 			outcome.Streams = append(outcome.Streams, StreamOutcome{s.ownSent(), receivedCounts(&s.peer)})
