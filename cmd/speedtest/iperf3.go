@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/speedtest/speedtest/internal/inert"
 	"github.com/speedtest/speedtest/internal/wholefile"
@@ -19,6 +20,10 @@ import (
 
 // iperf3Release is the one whose flags and output the command follows.
 const iperf3Release = "3.21"
+
+// repeatedSignal is how long a second interrupt waits. timeout(1) sends its signal
+// twice, and a test that it ends must still print its totals.
+const repeatedSignal = 5 * time.Second
 
 // iperf3Arguments returns those that are iperf3's, if the program was started as that.
 // They never reach kong.

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 )
 
@@ -75,6 +76,7 @@ func TestIperf3EndlessTestsAndInterrupts(t *testing.T) {
 	first, second := endless(), endless()
 	ourIperf3.call(t, port, "-u -k 5 -l 100").expect(exitOK, `0/5 \(0%\)  receiver`)
 	first.interrupt()
+	_ = first.cmd.Process.Signal(syscall.SIGTERM) // as timeout(1) repeats its signal, unless the client has ended
 	first.wait().expect(exitOK, `[1-9].*Kbits/sec +receiver\n`, "iperf3: interrupt - the client has terminated\n$")
 	server.await(`test #3\)(?s:.*)Accepted`)
 	server.interrupt()
@@ -85,6 +87,17 @@ func TestIperf3EndlessTestsAndInterrupts(t *testing.T) {
 	steps := regexp.MustCompile(`#\d|Accepted|receiver|Jitter`).FindAllString(out.stdout, -1)
 	if got := strings.Join(steps, " "); got != "#1 Accepted receiver #2 Accepted Jitter Jitter receiver #3 Accepted receiver" {
 		t.Errorf("the server printed %s:\n%s", got, out.stdout)
+	}
+}
+
+func TestIperf3WarmUpAloneHasNoTotals(t *testing.T) {
+	t.Parallel()
+	_, port := startIperf3Server(t, "")
+	client := ourIperf3.start(t, "-c 127.0.0.1 -O 100 -i.1 -b100K -l100 -p", port)
+	client.await("omitted")
+	client.interrupt()
+	if out := client.wait().expect(exitOK, "interrupt"); strings.Contains(out.stdout, "sender") {
+		t.Error(out.stdout)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"runtime/debug"
 	"syscall"
+	"time"
 
 	"github.com/alecthomas/kong"
 )
@@ -57,9 +58,9 @@ Examples:
 func main() {
 	con := &console{stdout: os.Stdout, stderr: os.Stderr}
 	if args, ok := iperf3Arguments(os.Args); ok {
-		os.Exit(runIperf3(untilInterrupt(), con, args))
+		os.Exit(runIperf3(untilInterrupt(repeatedSignal), con, args))
 	}
-	err := dispatch(untilInterrupt(), con, os.Args[1:])
+	err := dispatch(untilInterrupt(0), con, os.Args[1:])
 	con.printError(err)
 	if con.flush != nil {
 		con.flush()
@@ -70,14 +71,15 @@ func main() {
 var errInterrupted = errors.New("interrupted")
 
 // untilInterrupt returns a context that the first interrupt cancels. The second
-// ends the process, however soon it follows.
-func untilInterrupt() context.Context {
+// ends the process, but no sooner than grace after the first.
+func untilInterrupt(grace time.Duration) context.Context {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	go func() {
 		<-signals
 		cancel(errInterrupted)
+		time.Sleep(grace)
 		<-signals
 		os.Exit(exitFailed)
 	}()

@@ -5,11 +5,12 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
 	"strings"
-	"syscall"
 
 	"github.com/speedtest/speedtest/internal/inert"
 	"github.com/speedtest/speedtest/internal/iperf"
+	"github.com/speedtest/speedtest/internal/measure"
 )
 
 // A StepError is a failure at one of iperf3's steps, which scripts know by their words.
@@ -30,12 +31,11 @@ func (e *StepError) Unwrap() error { return e.Err }
 
 // cause words a failed connect or bind as the C library does.
 func cause(err error) string {
-	op, bare := err.(*net.OpError) //nolint:errorlint // a wrapper says more than the system's words would
-	errno, known := errors.AsType[syscall.Errno](err)
-	switch {
-	case bare && known:
-		return strings.ToUpper(errno.Error()[:1]) + errno.Error()[1:]
-	case bare && op.Timeout() && !errors.As(err, new(*net.DNSError)):
+	call, _ := errors.AsType[*os.SyscallError](err)
+	switch _, bare := err.(*net.OpError); { //nolint:errorlint // a wrapper says more than the system's words would
+	case bare && call != nil:
+		return strings.ToUpper(call.Err.Error()[:1]) + call.Err.Error()[1:]
+	case measure.CodeOf(err) == measure.TimedOut:
 		return "Connection timed out"
 	}
 	return err.Error()

@@ -2,9 +2,11 @@ package transcript
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"net"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -183,4 +185,18 @@ func FuzzPeerText(f *testing.F) {
 			t.Errorf("it printed %q", all)
 		}
 	})
+}
+
+func TestErrorsHaveTheWordsThatScriptsMatch(t *testing.T) {
+	refused := &net.OpError{Op: "dial", Err: os.NewSyscallError("connect", errors.New("connection refused"))}
+	for want, err := range map[string]error{
+		"step: Connection refused":                refused,
+		"step: Connection timed out":              measure.TimedOut.Errorf("no reply"),
+		"step: dial: set interface: no such name": &net.OpError{Op: "dial", Err: errors.New("set interface: no such name")},
+		"interrupt - the client has terminated":   context.Canceled,
+	} {
+		if got := Describe(&StepError{"step", err}); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
 }
