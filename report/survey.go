@@ -87,7 +87,7 @@ func describeCapacity(found *survey.CapacityResult) (figure, note string) {
 	if note = "capacity"; found.Limit != survey.LimitPath {
 		note = "or more: limited by " + Printable(found.Limit.Subject())
 	} else if found.IPRate > 0 {
-		note += ", or " + found.IPRate.String() + " with headers up to IP's"
+		note += ", or " + found.IPRate.String() + " at the IP layer"
 	}
 	return found.Rate.String(), note
 }
@@ -104,6 +104,9 @@ func describeSurveyLoad(load *survey.Load) string {
 	}
 	if down, up := load.Flow(speedtest.Download), load.Flow(speedtest.Upload); down != nil && up != nil {
 		note += fmt.Sprintf("; %v down, %v up", down.Rate, up.Rate)
+	}
+	if load.Limit != "" {
+		note += "; limited by " + Printable(load.Limit.Subject())
 	}
 	return note
 }

@@ -18,8 +18,8 @@ type Bounds struct {
 	MinDatagram int
 }
 
-// Judge returns the outcome of each bound. One on a figure that was not measured, or whose
-// step did not run to its end, is missed. The gates are named min_rate, max_added, max_p99
+// Judge returns the outcome of each bound. One on a figure that was not measured in full, or
+// that would flatter the path, is missed. The gates are named min_rate, max_added, max_p99
 // and min_datagram.
 func (r *Result) Judge(b Bounds) (gates []speedtest.Gate) {
 	add := func(kind boundKind, step StepName, direction speedtest.Direction, bound float64, measured *float64) {
@@ -35,8 +35,7 @@ func (r *Result) Judge(b Bounds) (gates []speedtest.Gate) {
 	}{{StepDownload, speedtest.Download, r.Download, b.MinDownload}, {StepUpload, speedtest.Upload, r.Upload, b.MinUpload}, {StepBoth, speedtest.Bidirectional, r.Both, 0}} {
 		var rate, added, p99 *float64
 		if of.load != nil {
-			rate = new(float64(of.load.Rate))
-			added, p99 = of.load.Latency.boundedFigures()
+			rate, added, p99 = of.load.boundedFigures()
 		}
 		add(rateBound, of.step, of.direction, float64(of.minRate), rate)
 		add(addedBound, of.step, of.direction, inMicroseconds(b.MaxAdded), added)
@@ -61,15 +60,20 @@ func (r *Result) finished(name StepName) bool {
 	return false
 }
 
-// boundedFigures has none if most probes were lost, since the rest would flatter the path.
-func (l *Latency) boundedFigures() (added, p99 *float64) {
-	if l == nil || l.RTT == nil || l.Lost > l.Sent/2 {
-		return nil, nil
+// boundedFigures leaves out those that would flatter the path: a rate that ordinary TCP cannot
+// reach, and the latency under a load that the server held back, or of only a few of the probes.
+func (load *Load) boundedFigures() (rate, added, p99 *float64) {
+	if load.MSS == 0 {
+		rate = new(float64(load.Rate))
+	}
+	l := load.Latency
+	if l == nil || l.RTT == nil || l.Lost > l.Sent/2 || load.Limit == LimitServer {
+		return rate, nil, nil
 	}
 	if l.Added != nil {
 		added = new(inMicroseconds(*l.Added))
 	}
-	return added, new(inMicroseconds(l.RTT.P99))
+	return rate, added, new(inMicroseconds(l.RTT.P99))
 }
 
 func inMicroseconds(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
@@ -95,7 +99,7 @@ func (k boundKind) judge(g speedtest.Gate, finished bool) speedtest.Gate {
 	}
 	switch {
 	case g.Measured == nil || !finished:
-		g.Measured, g.Message = nil, fmt.Sprintf("%s was not measured, so %s is not met", figure, bound)
+		g.Measured, g.Message = nil, fmt.Sprintf("%s could not be established, so %s is not met", figure, bound)
 	case k.isMinimum && *g.Measured >= g.Bound, !k.isMinimum && *g.Measured <= g.Bound:
 		g.Met, g.Message = true, fmt.Sprintf("%s %s meets %s", figure, k.format(*g.Measured), bound)
 	default:

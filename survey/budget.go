@@ -31,7 +31,7 @@ func (b *budget) share(transfers int) (int64, error) {
 	if !b.capped {
 		return 0, nil
 	}
-	if share := b.left / int64(transfers); share >= cappedPayload {
+	if share := b.left / int64(transfers); share >= leastPayload {
 		return share, nil
 	}
 	return 0, ErrMaxBytes

@@ -25,7 +25,7 @@ func ExampleRun() {
 
 	res, err := survey.Run(context.Background(), survey.Config{Duration: time.Second}, survey.Path{Streams: streams})
 	if err != nil {
-		log.Fatal(err)
+		fmt.Println(err) // res holds what was measured
 	}
 	for _, step := range res.Steps {
 		fmt.Println(step.Name, step.Status)

@@ -43,7 +43,9 @@ func (s *surveyor) measureIdle(ctx context.Context) error {
 		}
 	}
 	if err != nil {
-		s.noDatagrams = ruledOut(err)
+		if s.noDatagrams = ruledOut(err); errors.Is(err, speedtest.ErrPlainPeer) {
+			s.noDatagrams = fmt.Errorf("%w, with which a search by datagram cannot be trusted", speedtest.ErrPlainPeer)
+		}
 		if first, err = s.startProbes(ctx, s.path.Streams, s.config.ConnectTimeout); err != nil {
 			s.unreachable = !isAnswer(err)
 			return err
@@ -84,13 +86,13 @@ func (r *Result) idleRTT() time.Duration {
 	return r.Idle.RTT.P50
 }
 
-// awaitDrain reports whether a probe sent from now on returns as fast as on the idle path.
+// awaitDrain reports whether a probe that returns after a load does so as fast as on the idle path.
 func (s *surveyor) awaitDrain() bool {
 	if s.monitor == nil {
 		return true // a test ends only when its last byte has arrived, and no more can be known
 	}
-	now := time.Now()
-	_, drained := s.monitor.await(replyPatience, func(p stats.Probe) bool { return !p.Sent.Before(now) && p.RTT <= s.res.Idle.RTT.P90+drainedMargin })
+	since := time.Now().Add(-s.res.idleRTT())
+	_, drained := s.monitor.await(replyPatience, func(p stats.Probe) bool { return !p.Sent.Before(since) && p.RTT <= s.res.Idle.RTT.P90+drainedMargin })
 	return drained
 }
 

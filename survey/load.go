@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -19,27 +20,37 @@ import (
 const (
 	// renoReach is the round trip up to which Reno recovers from a loss within a load's time.
 	renoReach = 60 * time.Millisecond
+	// With a shorter loadInterval, the streams' reports would take over 2% of a 1 Mbit/s link.
+	loadInterval = 500 * time.Millisecond
 	// slowStartTrips take TCP's first window up a thousandfold.
 	slowStartTrips = 10
 	// tailPatience is how long after a load's time its last bytes are waited for. Behind a
 	// proxy's buffers, or after repeated losses on a slow link, they can take much longer.
 	tailPatience = 1500 * time.Millisecond
-	// cappedPayload keeps frames short where a limit on bytes stops the sender from adapting them.
-	cappedPayload = 8 << 10
+	// A load that has delivered nothing gets so much longer, in which the test looks for the cause.
+	silencePatience, silenceTrips = 8 * time.Second, 30
+	// nearLimit is the share of a server's limit on rate from which that may have held a stream back.
+	nearLimit = 0.8
+	// The frames of a load with a limit are between these sizes.
+	leastPayload, mostPayload = 8 << 10, 128 << 10
 	// safeMSS fits IPv6's smallest MTU.
 	safeMSS = 1220
 	// tcpOverUDP is how much longer TCP's header is than UDP's.
 	tcpOverUDP = 12
 )
 
-var errTail = errors.New("the load's time is up")
+var (
+	errTail      = errors.New("the load's time is up")
+	errTooLittle = errors.New("too little arrived to be timed")
+)
 
 // A transfer is one test that a load ran.
 type transfer struct {
 	*speedtest.Result
 	// began is when data began to flow, or zero if it never did.
-	began, ended time.Time
-	err          error
+	began, ended    time.Time
+	stoppedByServer bool
+	err             error
 }
 
 // measureLoad fills the path in a direction, and waits until its queue has drained.
@@ -52,16 +63,20 @@ func (s *surveyor) measureLoad(ctx context.Context, step StepName, direction spe
 		return err
 	}
 	config := speedtest.Config{
-		Direction: direction, Streams: s.config.Streams, Duration: s.config.Duration, Interval: max(timelineStep, s.res.idleRTT().Round(time.Millisecond)),
+		Direction: direction, Streams: s.config.Streams, Duration: s.config.Duration, Interval: max(loadInterval, s.res.idleRTT().Round(time.Millisecond)),
 		Bytes: share, Key: s.config.Key, ConnectTimeout: s.config.ConnectTimeout, Mode: speedtest.TCP, OnInterval: s.config.OnInterval,
 	}
-	if config.Bytes > 0 {
-		config.PayloadSize = cappedPayload
+	if step == StepUpload {
+		s.uploadSize = s.sizeUploads(ctx, config)
 	}
-	t := s.fillQueues(ctx, config)
+	fill := s.fillQueues
+	if s.uploadSize > 0 {
+		fill = s.fillBehindProxy
+	}
+	t := fill(ctx, config)
 	if t.err != nil && s.mss == 0 && slices.ContainsFunc(t.Findings, withCode(speedtest.FindingOverMTU)) {
 		s.mss = s.res.fittingMSS()
-		if smaller := s.fillQueues(ctx, config); smaller.err == nil || ctx.Err() != nil {
+		if smaller := fill(ctx, config); smaller.err == nil || ctx.Err() != nil {
 			t = smaller
 		} else {
 			s.mss = 0
@@ -75,10 +90,12 @@ func (s *surveyor) measureLoad(ctx context.Context, step StepName, direction spe
 		return t.err
 	}
 	drained := ctx.Err() != nil || s.awaitDrain()
-	if *into = s.loadOf(t); *into == nil {
-		return cmp.Or(t.err, fmt.Errorf("%w in %v", speedtest.ErrNoData, t.ended.Sub(t.began).Round(time.Millisecond)))
+	if t.err != nil && ctx.Err() == nil {
+		return t.err // the counts of a failed test may be old
 	}
-	(*into).Undrained = !drained
+	if *into = s.loadOf(t, share); *into != nil {
+		(*into).Undrained = !drained
+	}
 	return t.err
 }
 
@@ -91,11 +108,47 @@ func (s *surveyor) fillQueues(ctx context.Context, config speedtest.Config) (t t
 		choices = []string{"cubic", "reno", ""}
 	}
 	for _, config.Congestion = range choices {
-		if t = s.transfer(ctx, config); !t.began.IsZero() || !mayBeCongestion(t.err) {
+		if t = s.withinLimits(ctx, config); !t.began.IsZero() || !mayBeCongestion(t.err) {
 			break
 		}
 	}
 	return t
+}
+
+// withinLimits runs the test as fast and as long as the server allows, which its refusals tell.
+func (s *surveyor) withinLimits(ctx context.Context, config speedtest.Config) (t transfer) {
+	for range 4 { // once, and again for each kind of limit
+		config.Duration = min(config.Duration, max(s.limits.duration, minDuration))
+		if s.limits.rate != speedtest.Unlimited {
+			config.Rate = s.limits.rate / speedtest.Rate(config.Streams)
+		}
+		if s.limits.bytes != noServerLimits.bytes {
+			config.Bytes = min(cmp.Or(config.Bytes, s.limits.bytes), s.limits.bytes)
+		}
+		if config.Bytes > 0 || config.Rate > 0 {
+			config.PayloadSize = limitedPayload(config)
+		}
+		t = s.transfer(ctx, config)
+		known := s.limits
+		if refusal, ok := errors.AsType[*speedtest.PeerError](t.err); ok && t.began.IsZero() {
+			s.limits.learn(refusal.Reason, known.rate)
+		}
+		if s.limits == known {
+			break
+		}
+	}
+	return t
+}
+
+// limitedPayload gives each stream many frames. By default, a limit on bytes would make them too
+// long for a slow path, and one on rate could make them so short that headers count.
+func limitedPayload(config speedtest.Config) int {
+	const frames = 256
+	bytes := float64(cmp.Or(config.Rate, speedtest.Unlimited)) / 8 * config.Duration.Seconds()
+	if config.Bytes > 0 {
+		bytes = min(bytes, float64(config.Bytes)/float64(config.Streams))
+	}
+	return int(min(max(bytes/frames, leastPayload), mostPayload))
 }
 
 // mayBeCongestion reports whether a test might begin if it chose no congestion control.
@@ -110,17 +163,29 @@ func mayBeCongestion(err error) bool {
 func (s *surveyor) transfer(ctx context.Context, config speedtest.Config) (t transfer) {
 	ctx, cut := context.WithCancelCause(ctx)
 	defer cut(nil)
-	// A load that has delivered nothing is left to the test's own timeouts, which find the cause.
-	arrived, report := map[speedtest.Direction]bool{}, config.OnInterval
-	tail := time.AfterFunc(time.Hour, func() { cut(errTail) })
-	tail.Stop()
+	// A load is cut short only if nothing flows, or once the receivers have counted all of its
+	// time. Their reports may be held up, and an old count would make the rate too low.
+	flowing, counted, directions, report := map[speedtest.Direction]bool{}, map[speedtest.Direction]bool{}, 1, config.OnInterval
+	if config.Direction == speedtest.Bidirectional {
+		directions = 2
+	}
+	tail := time.AfterFunc(math.MaxInt64, func() { cut(errTail) })
 	defer tail.Stop()
-	config.OnStart = func() { t.began = time.Now() }
+	config.OnStart = func() {
+		t.began = time.Now()
+		tail.Reset(config.Duration + silencePatience + silenceTrips*s.res.idleRTT())
+	}
 	config.OnInterval = func(direction speedtest.Direction, i stats.Interval) {
-		if i.Bytes > 0 && !i.Offered {
-			if arrived[direction] = true; config.Direction != speedtest.Bidirectional || len(arrived) == 2 {
-				tail.Reset(time.Until(t.began.Add(config.Duration + tailPatience + 2*s.res.idleRTT())))
-			}
+		if i.Bytes > 0 {
+			flowing[direction] = true
+		}
+		if flowing[direction] && i.End >= config.Duration && !i.Offered {
+			counted[direction] = true
+		}
+		if len(counted) == directions {
+			tail.Reset(time.Until(t.began.Add(config.Duration + tailPatience + 2*s.res.idleRTT())))
+		} else if len(flowing) == directions {
+			tail.Stop()
 		}
 		if report != nil {
 			report(direction, i)
@@ -131,11 +196,17 @@ func (s *surveyor) transfer(ctx context.Context, config speedtest.Config) (t tra
 		return transfer{Result: new(speedtest.Result), err: err}
 	}
 	t.Result, t.err = client.Run(ctx)
-	if t.ended = time.Now(); errors.Is(t.err, errTail) {
+	t.ended = time.Now()
+	t.stoppedByServer = !t.began.IsZero() && isAnswer(t.err) && errors.Is(t.err, speedtest.ErrRefused)
+	if errors.Is(t.err, errTail) && len(counted) < directions {
+		t.err = fmt.Errorf("%w, or the server's reports of it were held up, in %v", speedtest.ErrNoData, t.ended.Sub(t.began).Round(time.Second))
+	} else if errors.Is(t.err, errTail) || t.stoppedByServer {
 		t.err = nil
 	}
-	for _, flow := range t.Flows {
-		s.budget.spendOn(flow)
+	for direction, flow := range t.Flows {
+		if s.budget.spendOn(flow); flow.Timing == "" && t.err == nil {
+			t.err = fmt.Errorf("%w in the %s's %v", errTooLittle, direction, t.ended.Sub(t.began).Round(time.Millisecond))
+		}
 	}
 	return t
 }
@@ -164,23 +235,26 @@ func withMSS(dialer transport.Dialer, mss int) transport.Dialer {
 }
 
 // loadOf returns the figures of a transfer, or nil if a direction has no rate.
-func (s *surveyor) loadOf(t transfer) *Load {
+func (s *surveyor) loadOf(t transfer, share int64) *Load {
 	load := &Load{MSS: s.mss, Findings: t.Findings}
-	sending := min(t.ended.Sub(t.began), s.config.Duration)
+	sending := min(t.ended.Sub(t.began), t.Settings.Duration)
 	rampUp := min(slowStartTrips*s.res.idleRTT(), sending/2)
 	for direction, flow := range t.Flows {
 		if flow.Timing == "" {
 			return nil
 		}
-		f := Flow{Direction: direction, Rate: max(flow.Rate, steadyRate(flow.Intervals, rampUp, s.config.Duration)), Bytes: flow.Receiver.Bytes, Path: flow.Path}
+		f := Flow{Direction: direction, Rate: max(flow.Rate, steadyRate(flow.Intervals, rampUp, t.Settings.Duration)), Bytes: flow.Receiver.Bytes, Path: flow.Path}
 		for _, i := range flow.Intervals {
 			i.Start, i.End = i.Start+t.began.Sub(s.began), i.End+t.began.Sub(s.began)
 			f.Intervals = append(f.Intervals, i)
 		}
-		if limit := t.Settings.Bytes; limit > 0 && f.Bytes >= limit && flow.Elapsed < s.config.Duration {
-			load.Capped, sending = true, min(sending, flow.Elapsed)
+		if sending = min(sending, flow.Elapsed); share > 0 && f.Bytes >= share && flow.Elapsed < t.Settings.Duration {
+			load.Limit = LimitMaxBytes
 		}
-		load.Rate, load.Flows = load.Rate+f.Rate, append(load.Flows, f)
+		if t.stoppedByServer || f.Rate >= nearLimit*s.limits.rate || f.Bytes >= s.limits.bytes {
+			load.Limit = LimitServer
+		}
+		load.Rate, load.Flows = load.Rate+f.Rate, slices.Insert(load.Flows, 0, f) // the download comes first
 	}
 	load.Latency = s.latencyUnder(t.began.Add(max(rampUp, sending/5)), t.began.Add(sending))
 	return load

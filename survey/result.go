@@ -139,8 +139,8 @@ type Load struct {
 	Latency *Latency `json:"latency,omitempty"`
 	// MSS is set if full-sized TCP segments did not cross the path, and those of this size did.
 	MSS int `json:"mss,omitzero"`
-	// Capped is set if [Config.MaxBytes] ended the load early.
-	Capped bool `json:"capped,omitzero"`
+	// Limit is [LimitMaxBytes] or [LimitServer] if that held the load back, and otherwise empty.
+	Limit CapacityLimit `json:"limit,omitempty"`
 	// Undrained is set if the round trip did not return to the idle one afterwards.
 	Undrained bool                `json:"undrained,omitzero"`
 	Flows     []Flow              `json:"flows"`

@@ -77,7 +77,7 @@ func (c Config) Validate() error {
 // cannot be reached at all, or the end of ctx, ends the survey early.
 func Run(ctx context.Context, config Config, path Path) (*Result, error) {
 	config.Streams, config.Duration = cmp.Or(config.Streams, DefaultStreams), cmp.Or(config.Duration, DefaultDuration)
-	s := &surveyor{config: config, path: path, began: time.Now(), budget: newBudget(config)}
+	s := &surveyor{config: config, path: path, began: time.Now(), budget: newBudget(config), limits: noServerLimits}
 	res := &Result{Schema: Schema, Kind: Kind, Start: s.began.Round(0), Settings: Settings{config.Streams, config.Duration, config.MaxBytes}}
 	res.Client, _ = os.Hostname() // if that fails, it is unknown
 	s.res = res
@@ -110,7 +110,9 @@ type surveyor struct {
 	// noDatagrams and noStreams say why such lines cannot be used, once that is known.
 	noDatagrams, noStreams error
 	unreachable            bool
-	mss                    int // set once full-sized segments have failed
+	limits                 serverLimits
+	uploadSize             int64 // set if uploads end by their size
+	mss                    int   // set once full-sized segments have failed
 }
 
 func (s *surveyor) run(ctx context.Context) error {
@@ -130,11 +132,16 @@ func (s *surveyor) run(ctx context.Context) error {
 		case s.unreachable:
 			step.Status, failure = Failed, err
 		case isRuledOut(err):
-			step.Status, refusal = NotAllowed, cmp.Or(refusal, err)
+			if step.Status = NotAllowed; name == StepDownload {
+				refusal = err // the reason that matters most, if nothing is allowed
+			}
 		default:
 			step.Status, failure = Failed, cmp.Or(failure, fmt.Errorf("%s: %w", name.Subject(), err))
 		}
-		if err != nil {
+		// A refusal names whichever stream came first, and the verdict groups steps by their reasons.
+		if refusal, ok := errors.AsType[*speedtest.PeerError](err); ok && step.Status == NotAllowed {
+			step.Reason = refusal.Error()
+		} else if err != nil {
 			step.Reason = err.Error()
 		}
 		if s.res.Steps = append(s.res.Steps, step); s.config.OnStep != nil {

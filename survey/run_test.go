@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/netsim"
 	"github.com/speedtest/speedtest/survey"
 	"github.com/speedtest/speedtest/transport"
@@ -157,34 +158,52 @@ func TestSurveyTakesAboutHalfAMinute(t *testing.T) {
 		"slow": {Delay: 10 * time.Millisecond, Rate: 1e6, Queue: 300 * time.Millisecond},
 		"long": {Delay: 150 * time.Millisecond, Rate: 5e6},
 	} {
-		res := surveyCase{up: link, down: link}.mustRun(t)
-		if t.Logf("%s: %v %+v", name, res.Elapsed, res.Steps); res.Elapsed > 40*time.Second {
+		res := surveyCase{up: link, down: link, datagrams: func(up, down *netsim.Link) {
+			up.MTU, up.MTUPolicy, down.MTU, down.MTUPolicy = 1472, netsim.MTUSilent, 1472, netsim.MTUSilent
+		}}.mustRun(t)
+		if t.Log(name, res.Elapsed); res.Elapsed > 40*time.Second {
 			t.Errorf("%s: it took %v", name, res.Elapsed)
 		}
 	}
 }
 
-func TestSurveyLetsEachQueueDrain(t *testing.T) {
-	up, down := homeLine()
-	up.Queue, down.Queue, down.Rate = 10*time.Millisecond, 3*time.Second, 1e6
-	res := surveyCase{up: up, down: down}.mustRun(t)
-	if added := *res.Upload.Latency.AddedDownstream; added > 5*time.Millisecond || res.Upload.Latency.RTT.Max > 100*time.Millisecond || res.Download.Undrained {
-		t.Errorf("the upload met the download's queue: %+v, %+v", res.Upload.Latency, res.Upload.Latency.RTT)
-	}
-	for _, i := range res.Probes {
-		if i.Start >= res.Steps[3].Start && i.End <= res.Steps[4].Start && i.RTT != nil && i.RTT.Max > 100*time.Millisecond {
-			t.Errorf("%v into the survey, during the upload, a round trip took %v", i.Start, i.RTT.Max)
+func TestSurveyWaitsForTheRoundTripToComeDown(t *testing.T) {
+	// The download lasts about 5.5 s, and the wait for its queue 5 s at most.
+	for lingering, undrained := range map[time.Duration]bool{8 * time.Second: false, 13 * time.Second: true} {
+		var sim *netsim.Path
+		up, down := homeLine()
+		queued := down
+		queued.Delay += 200 * time.Millisecond
+		res := surveyCase{prepare: func(p *netsim.Path, _ *survey.Path, _ func()) { sim = p }, config: survey.Config{OnStart: func(step survey.StepName) {
+			if step == survey.StepDownload {
+				time.AfterFunc(4*time.Second, func() { _ = sim.SetLinks(up, queued) })
+				time.AfterFunc(lingering, func() { _ = sim.SetLinks(up, down) })
+			}
+		}}}.mustRun(t)
+		if took := res.Steps[2].Elapsed; took < 8*time.Second || took > 11*time.Second || res.Download.Undrained != undrained {
+			t.Errorf("with a queue for %v, the download took %v and undrained is %v", lingering, took, res.Download.Undrained)
 		}
 	}
 }
 
-func TestSurveyDoesNotWaitForAProxysBuffer(t *testing.T) {
+func TestSurveyCutsOffALongTail(t *testing.T) {
+	up, down := homeLine()
+	down.SendBuffer = 2 << 20
+	res := surveyCase{up: up, down: down}.mustRun(t)
+	if wantShare(t, "the download", res.Download.Rate, down.Rate, 0.95, 1.005); res.Steps[2].Elapsed > 12*time.Second {
+		t.Errorf("%+v", res.Steps)
+	}
+}
+
+func TestSurveyDoesNotFillAProxysBuffers(t *testing.T) {
 	up, down := homeLine()
 	up.SendBuffer = 16 << 20
-	res := surveyCase{up: up, down: down, prepare: func(_ *netsim.Path, path *survey.Path, _ func()) { path.Datagrams = nil }, config: survey.Config{Streams: 2}}.mustRun(t)
-	wantShare(t, "the upload", res.Upload.Rate, up.Rate, 0.9, 1.005)
-	if res.Elapsed > 40*time.Second {
-		t.Errorf("it took %v", res.Elapsed)
+	var sim *netsim.Path
+	res := surveyCase{up: up, down: down, prepare: func(p *netsim.Path, path *survey.Path, _ func()) { sim, path.Datagrams = p, nil }}.mustRun(t)
+	wantShare(t, "the upload", res.Upload.Rate, up.Rate, 0.95, 1.005)
+	wantShare(t, "both", res.Both.Rate, up.Rate+down.Rate, 0.95, 1.005)
+	if sent, _ := sim.Counts(); res.Elapsed > 25*time.Second || res.Upload.Undrained || res.Both.Undrained || res.Upload.Limit != "" || len(res.Both.Findings) > 0 {
+		t.Errorf("%d bytes took %v: %+v, %+v", sent.SentBytes, res.Elapsed, res.Upload, res.Both)
 	}
 }
 
@@ -218,11 +237,24 @@ func TestSurveyGoesOnWithoutStreams(t *testing.T) {
 }
 
 func TestSurveyReportsAServersLimits(t *testing.T) {
-	res := surveyCase{limits: speedtest.Limits{MaxDuration: 3 * time.Second}}.mustRun(t)
+	res := surveyCase{limits: speedtest.Limits{MaxLines: 6}}.mustRun(t)
 	wantStatuses(t, res, "done done not_allowed not_allowed not_allowed done done")
-	wantSentence(t, res, survey.VerdictNotMeasured, "the server's limit of 3s")
+	wantSentence(t, res, survey.VerdictNotMeasured, "the download, the upload and the load in both directions: refused by the peer: 8 streams")
+}
 
-	wantStatuses(t, surveyCase{limits: speedtest.Limits{MaxTests: 1}}.mustRun(t), "done done done done done done done")
+func TestSurveyKeepsWithinAServersLimits(t *testing.T) {
+	for _, limits := range []speedtest.Limits{{MaxRate: 2e6, MaxDuration: 3 * time.Second, MaxTests: 1}, {MaxBytes: 1 << 20}} {
+		res := surveyCase{limits: limits}.mustRun(t)
+		if res.Download.Limit != survey.LimitServer || res.Upload.Limit != "" || res.Download.Flows[0].Bytes > 1<<20 {
+			t.Errorf("%+v: %+v, %+v", limits, res.Download, res.Upload)
+		}
+		wantShare(t, "the upload", res.Upload.Rate, 1e6, 0.95, 1.005)
+		wantSentence(t, res, survey.VerdictRate, "or more, uploads")
+		wantSentence(t, res, survey.VerdictServerLimit, "held the download and")
+		if gate := res.Judge(survey.Bounds{MaxAdded: time.Second})[0]; gate.Met {
+			t.Errorf("a load that was held back met a bound on latency: %+v", gate)
+		}
+	}
 }
 
 func TestSurveyFailsIfNothingIsMeasured(t *testing.T) {
@@ -246,6 +278,50 @@ func TestSurveyFindsEachDirectionsDatagramSize(t *testing.T) {
 	}
 	if said := sentences(res, survey.VerdictSmallMTU); said != "[upload] The MTU to the server is 1128 bytes: datagrams of more than 1100 are dropped, and the sender is not told." {
 		t.Error(said)
+	}
+}
+
+// A holedLine stalls at its first write of a full segment, as TCP does in a black hole.
+type holedLine struct {
+	transport.Line
+	closed   context.Context
+	close    func()
+	buffered int
+}
+
+func (l *holedLine) Write(p []byte) (int, error) {
+	if len(p) > 1400 || l.buffered > 0 {
+		if l.buffered += len(p); l.buffered <= 16<<10 {
+			return len(p), nil
+		}
+		<-l.closed.Done()
+	}
+	return l.Line.Write(p)
+}
+
+func (l *holedLine) Close() error {
+	defer l.close()
+	return l.Line.Close()
+}
+
+func TestSurveyGetsThroughABlackHoleWithSmallerSegments(t *testing.T) {
+	res := surveyCase{
+		datagrams: func(up, _ *netsim.Link) { up.MTU, up.MTUPolicy = 1372, netsim.MTUSilent },
+		prepare: func(_ *netsim.Path, path *survey.Path, _ func()) {
+			usual := path.Streams
+			path.Streams = &lineconn.Dialer{Open: func(ctx context.Context, preset lineconn.Preset) (transport.Line, error) {
+				line, err := usual.Dial(ctx)
+				if err != nil || preset.MSS > 0 && preset.MSS <= 1360 {
+					return line, err
+				}
+				closed, cancel := context.WithCancel(context.Background())
+				return &holedLine{Line: line, closed: closed, close: cancel}, nil
+			}}
+		},
+	}.mustRun(t)
+	wantShare(t, "the upload", res.Upload.Rate, 1e6, 0.95, 1.005)
+	if wantSentence(t, res, survey.VerdictTCPBlackHole, "Ordinary TCP stalls"); res.Download.MSS != 0 {
+		t.Errorf("the download needed segments of %d bytes", res.Download.MSS)
 	}
 }
 

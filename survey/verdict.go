@@ -9,7 +9,6 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/internal/sock"
-	"github.com/speedtest/speedtest/stats"
 )
 
 // The codes of a verdict's sentences, beside those that it shares with [speedtest.Finding].
@@ -19,12 +18,13 @@ const (
 	VerdictResponsive   = "responsive"
 	VerdictUndrained    = "undrained"
 	VerdictIdleLoss     = "idle_loss"
-	VerdictHalfDuplex   = "both_slower"
+	VerdictBothSlower   = "both_slower"
 	VerdictTCPSlow      = "tcp_slow"
 	VerdictUDPSlow      = "udp_slow"
 	VerdictSmallMTU     = "small_mtu"
 	VerdictTCPBlackHole = "tcp_black_hole"
 	VerdictCapped       = "capped"
+	VerdictServerLimit  = "server_limit"
 	VerdictNotMeasured  = "not_measured"
 )
 
@@ -33,8 +33,10 @@ const (
 	// the sawtooth of TCP's window cost less.
 	farBelow = 0.7
 	// collapsed is the share of its rate under which a direction has suffered from the other's load.
-	collapsed   = 0.5
-	ethernetMTU = 1500
+	collapsed = 0.5
+	// In fewer than fillingTrips, CUBIC may still be growing into the queue when a load ends.
+	fillingTrips = 50
+	ethernetMTU  = 1500
 )
 
 var eachDirection = [...]speedtest.Direction{speedtest.Download, speedtest.Upload}
@@ -47,6 +49,7 @@ type judge struct {
 
 func verdictOf(res *Result) []speedtest.Finding {
 	j := &judge{Result: res}
+	j.blackHole()
 	j.rates()
 	j.queues()
 	j.sizes()
@@ -69,6 +72,11 @@ func (r *Result) alone(direction speedtest.Direction) *Load {
 		return r.Upload
 	}
 	return r.Download
+}
+
+// heldBack reports whether something other than the path may have set the rate.
+func (l *Load) heldBack() bool {
+	return l.Limit != "" || slices.ContainsFunc(l.Findings, withCode(speedtest.FindingCPUBound))
 }
 
 func wayOf(direction speedtest.Direction) string {
@@ -98,7 +106,9 @@ func (j *judge) rates() {
 	var parts []string
 	for _, direction := range eachDirection {
 		if load := j.alone(direction); load != nil {
-			parts = append(parts, fmt.Sprint(direction, "s at ", load.Rate))
+			if parts = append(parts, fmt.Sprint(direction, "s at ", load.Rate)); load.heldBack() {
+				parts[len(parts)-1] += " or more"
+			}
 		}
 	}
 	if rtt := j.idleRTT(); parts != nil && rtt > 0 {
@@ -108,7 +118,7 @@ func (j *judge) rates() {
 		j.say(VerdictRate, "", "The path %s.", inWords(parts))
 	}
 	if idle := j.Idle; idle != nil && idle.Lost > 0 {
-		j.say(VerdictIdleLoss, "", "It loses packets even at rest: %d of %d probes did not return.", idle.Lost, idle.Sent)
+		j.say(VerdictIdleLoss, "", "The path loses packets even at rest: %d of %d probes did not return.", idle.Lost, idle.Sent)
 	}
 }
 
@@ -116,7 +126,8 @@ func (j *judge) rates() {
 // acknowledgements of a download can fill the upload's queue, so one-way delays decide.
 func queueOf(load *Load, direction speedtest.Direction) *time.Duration {
 	switch l := load.Latency; {
-	case l == nil:
+	case l == nil, l.OverStream && load.Flow(direction) == nil, l.OverStream && len(load.Flows) > 1:
+		// A probe on a stream also waits for acknowledgements, which take the other direction.
 	case l.AddedUpstream != nil && direction == speedtest.Upload:
 		return l.AddedUpstream
 	case l.AddedDownstream != nil:
@@ -132,6 +143,13 @@ func (j *judge) queues() {
 	for _, direction := range eachDirection {
 		j.queue(direction)
 	}
+	if len(j.sentences) > said {
+		advice := " Calls and games will notice. Queue management at the bottleneck, such as fq_codel or CAKE, would help."
+		if j.Idle.OverStream {
+			advice = " The probes were on a stream, so some of that may be time spent sending lost ones again."
+		}
+		j.sentences[len(j.sentences)-1].Message += advice
+	}
 	var most time.Duration
 	var loads []string
 	var last *Load
@@ -139,7 +157,7 @@ func (j *judge) queues() {
 		if l := load.Latency; l != nil && l.RTT != nil && l.Added == nil {
 			j.say(speedtest.FindingNotIdle, "", "Other traffic kept a queue on the path when the survey began, so the delay that a load adds is unknown.")
 			return
-		} else if l != nil && l.Added != nil {
+		} else if l != nil && l.Added != nil && load.Limit != LimitServer {
 			most, loads, last = max(most, *l.Added), append(loads, name.Subject()), load
 		}
 	}
@@ -151,7 +169,7 @@ func (j *judge) queues() {
 		if len(loads) < 3 {
 			during = "during " + inWords(loads)
 		}
-		j.say(VerdictResponsive, "", "Latency holds up %s: the median round trip rises by %s at most.", during, inMilliseconds(most))
+		j.say(VerdictResponsive, "", "Latency holds up %s: the median round trip rises by %s at most.", during, inMilliseconds(max(most, time.Millisecond)))
 	}
 	j.unfilled()
 }
@@ -167,12 +185,8 @@ func (j *judge) queue(direction speedtest.Direction) {
 		if len(load.Flows) == 1 {
 			cause = map[speedtest.Direction]string{speedtest.Upload: "An upload", speedtest.Download: "A download"}[load.Flows[0].Direction]
 		}
-		advice := "Queue management at that bottleneck, such as fq_codel or CAKE, would help."
-		if load.Latency.OverStream {
-			advice = "The probes were on a stream, so some of that may be time spent sending lost ones again."
-		}
-		j.say(speedtest.FindingBufferbloat, direction, "%s fills a queue on the way %s, which adds %s to the round trip. Calls and games will notice. %s",
-			cause, wayOf(direction), inMilliseconds(min(*queueOf(load, direction), *load.Latency.Added)), advice)
+		j.say(speedtest.FindingBufferbloat, direction, "%s fills a queue on the way %s, which adds %s to the round trip.",
+			cause, wayOf(direction), inMilliseconds(min(*queueOf(load, direction), *load.Latency.Added)))
 		return
 	}
 }
@@ -183,10 +197,10 @@ func (j *judge) unfilled() {
 	var causes []string
 	for _, direction := range eachDirection {
 		load := j.alone(direction)
-		if load == nil || load.Latency == nil {
+		if load == nil || load.Latency == nil || load.Limit != "" {
 			continue
 		}
-		if cause := whyUnfilled(load.Flows[0].Path, j.idleRTT()); cause != "" {
+		if cause := j.whyUnfilled(load.Flows[0]); cause != "" {
 			if byCause[cause] = append(byCause[cause], "the "+string(direction)); len(byCause[cause]) == 1 {
 				causes = append(causes, cause)
 			}
@@ -197,16 +211,19 @@ func (j *judge) unfilled() {
 	}
 }
 
-func whyUnfilled(hop *stats.Path, rtt time.Duration) string {
-	switch {
-	case hop != nil && hop.Protocol == "quic":
-		return "" // its congestion control goes by loss
-	case hop == nil || hop.Congestion == "":
+func (j *judge) whyUnfilled(flow Flow) string {
+	capacity := j.UDPCapacity.Search(flow.Direction)
+	switch hop, rtt := flow.Path, j.idleRTT(); {
+	case hop == nil || hop.Congestion == "" && hop.Protocol != "quic": // whose own goes by loss
 		return "the sender's congestion control could not be chosen"
 	case sock.IsBBR(hop.Congestion):
 		return "the sender could not be switched from BBR, which avoids filling queues"
-	case hop.MinRTT < rtt/2 && rtt-hop.MinRTT > drainedMargin:
+	case endsShort(hop, rtt):
 		return "a proxy or tunnel carried the load most of the way with a congestion control of its own"
+	case capacity != nil && flow.Rate < farBelow*capacity.Rate:
+		return "the streams did not fill the path"
+	case j.Settings.Duration < fillingTrips*rtt:
+		return fmt.Sprintf("the load lasted only %d round trips", j.Settings.Duration/rtt)
 	}
 	return ""
 }
@@ -219,6 +236,9 @@ func (j *judge) sizes() {
 		j.size(down, speedtest.Download, wayOf(speedtest.Download))
 		j.size(up, speedtest.Upload, wayOf(speedtest.Upload))
 	}
+}
+
+func (j *judge) blackHole() {
 	for _, load := range j.Loads {
 		if load.MSS > 0 {
 			j.say(VerdictTCPBlackHole, "", "Ordinary TCP stalls on this path, because its full-sized packets vanish. The survey got through with segments of %d bytes. "+
@@ -239,7 +259,7 @@ func (j *judge) size(found *DatagramResult, direction speedtest.Direction, way s
 // protocols compares the streams' rate with that of datagrams.
 func (j *judge) protocols(direction speedtest.Direction) {
 	load, capacity := j.alone(direction), j.UDPCapacity.Search(direction)
-	if load == nil || capacity == nil || load.Capped || slices.ContainsFunc(load.Findings, withCode(speedtest.FindingCPUBound)) {
+	if load == nil || capacity == nil || load.heldBack() {
 		return
 	}
 	switch {
@@ -272,8 +292,8 @@ func withCode(codes ...string) func(speedtest.Finding) bool {
 
 func (j *judge) duplex(direction speedtest.Direction) {
 	load, shared := j.alone(direction), j.Both.Flow(direction)
-	if load != nil && shared != nil && !j.Both.Capped && shared.Rate < collapsed*load.Rate && !slices.ContainsFunc(j.Both.Findings, withCode(speedtest.FindingCPUBound)) {
-		j.say(VerdictHalfDuplex, direction, "With both directions loaded, the %s falls from %v to %v.", direction, load.Rate, shared.Rate)
+	if load != nil && shared != nil && !j.Both.heldBack() && shared.Rate < collapsed*load.Rate {
+		j.say(VerdictBothSlower, direction, "With both directions loaded, the %s falls from %v to %v.", direction, load.Rate, shared.Rate)
 	}
 }
 
@@ -287,7 +307,8 @@ func (j *judge) doubts() {
 		{speedtest.FindingServerBuffers, "The server kept its socket buffers small during %s, so the path may be faster.", nil},
 		{speedtest.FindingOtherTests, "Other tests ran on the server during %s, and may have taken a part of the path.", nil},
 		{speedtest.FindingStalled, "A process at one end was stopped or short of CPU during %s, which lowers the rate.", nil},
-		{VerdictCapped, "The cap on bytes cut %s short, so the path may be faster and its queues deeper.", func(l *Load) bool { return l.Capped }},
+		{VerdictCapped, "The cap on bytes cut %s short, so the path may be faster and its queues deeper.", func(l *Load) bool { return l.Limit == LimitMaxBytes }},
+		{VerdictServerLimit, "The server's limits held %s back, so the path may be faster and its queues deeper.", func(l *Load) bool { return l.Limit == LimitServer }},
 		{VerdictUndrained, "The round trip stayed high after %s, so later figures may include other traffic or a leftover queue.", func(l *Load) bool { return l.Undrained }},
 	} {
 		var loads []string

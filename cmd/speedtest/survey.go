@@ -109,6 +109,7 @@ func (c *surveyCmd) path(ctx context.Context, con *console) (path survey.Path, e
 	if !isUnix(address) {
 		c.noteUnusedProxy(con, "this survey")
 	}
+	c.QUICConnections = c.QUICConnections || c.QUIC // streams that share a window do not fill a queue in time
 	if path.Streams, err = c.dialer(ctx, address, false); err != nil || c.streamsOnly(address) {
 		return path, err
 	}

@@ -1,0 +1,88 @@
+package survey
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/stats"
+)
+
+// A proxy near the client takes megabytes of each stream at once, and a slow link then needs
+// minutes to carry what a few seconds have sent. So this file ends such uploads by their size.
+
+const (
+	// A trial upload begins with firstTrialBytes for each stream, and grows until it lasts
+	// trialTime and trialTrips round trips.
+	firstTrialBytes = 8 << 10
+	trialGrowth     = 8
+	trialTime       = 400 * time.Millisecond
+	trialTrips      = 8
+	// At drainsAtOnce, a proxy's buffers last about a second.
+	drainsAtOnce = 500 * speedtest.MbitPerSecond
+)
+
+// endsShort reports whether the sender's connection clearly ends before the server.
+func endsShort(hop *stats.Path, rtt time.Duration) bool {
+	return hop.MinRTT < rtt/2 && rtt-hop.MinRTT > drainedMargin
+}
+
+// sizeUploads returns about how many bytes the path uploads in a load's time. It returns 0 if
+// there is no proxy on the way, the path is fast, or the trials fail.
+func (s *surveyor) sizeUploads(ctx context.Context, config speedtest.Config) int64 {
+	if s.monitor == nil || s.noDatagrams == nil && !strings.Contains(s.res.Peer, " via ") {
+		return 0 // a plain server takes no size, and a forwarded port has no datagrams
+	}
+	rtt, most := s.res.idleRTT(), cmp.Or(config.Bytes/4, 1<<40)
+	enough := max(trialTime, trialTrips*rtt)
+	config.Direction, config.OnInterval = speedtest.Upload, nil
+	for config.Bytes = firstTrialBytes * int64(config.Streams); config.Bytes <= most; {
+		t := s.fillQueues(ctx, config)
+		if t.err != nil && !errors.Is(t.err, errTooLittle) || t.Upload.Path != nil && rtt > 2*drainedMargin && !endsShort(t.Upload.Path, rtt) {
+			return 0
+		}
+		took := t.Upload.Elapsed
+		if t.Upload.Rate >= drainsAtOnce && took >= enough/4 {
+			return 0
+		}
+		if took >= enough {
+			// The trial spent some round trips in slow start, which the load must make up for.
+			return int64(float64(config.Bytes) * float64(config.Duration) / float64(took) * (1 + 4*float64(rtt)/float64(took)))
+		}
+		if t.Upload.Receiver.Bytes < config.Bytes {
+			return 0 // the server's limits ended it
+		}
+		config.Bytes = int64(float64(config.Bytes) * min(1.5*float64(enough)/float64(took), trialGrowth))
+	}
+	return 0
+}
+
+// fillBehindProxy is fillQueues with the upload ended by its size. A test has one size for both
+// directions, so a load in both is two tests.
+func (s *surveyor) fillBehindProxy(ctx context.Context, config speedtest.Config) transfer {
+	up := config
+	up.Direction, up.Bytes = speedtest.Upload, min(cmp.Or(config.Bytes, s.uploadSize), s.uploadSize)
+	if config.Direction == speedtest.Upload {
+		return s.fillQueues(ctx, up)
+	}
+	config.Direction, up.OnInterval = speedtest.Download, nil
+	uploaded, uploader := make(chan transfer), *s // each keeps its own accounts
+	go func() { uploaded <- uploader.fillQueues(ctx, up) }()
+	t, upload := s.fillQueues(ctx, config), <-uploaded
+	if upload.Upload != nil {
+		s.budget.spendOn(upload.Upload)
+	}
+	if t.err = cmp.Or(t.err, upload.err); errors.Is(t.err, speedtest.ErrBusy) {
+		t.err = ruledOutError{t.err} // it takes one test at a time
+	}
+	if upload.began.IsZero() {
+		t.began = time.Time{}
+	}
+	t.Upload, t.stoppedByServer = upload.Upload, t.stoppedByServer || upload.stoppedByServer
+	t.Findings = slices.DeleteFunc(append(t.Findings, upload.Findings...), withCode(speedtest.FindingOtherTests))
+	return t
+}
