@@ -1,4 +1,4 @@
-// Package report presents the results of speed tests: as text for people, as
+// Package report presents the results of speed tests and surveys: as text for people, as
 // JSON lines and CSV for programs, and as a self-contained web page. It also
 // reads saved results back and compares them.
 //

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 
 	"github.com/speedtest/speedtest/survey"
 )
@@ -44,6 +45,11 @@ func checkSurvey(res *survey.Result) error {
 		}
 		if found := res.UDPCapacity.Search(direction); found != nil && found.Rate == 0 {
 			return missingKey("udp_capacity." + string(direction) + ".bits_per_second")
+		}
+	}
+	for i, step := range res.Steps {
+		if known := []survey.Status{survey.Done, survey.NotAllowed, survey.Failed, survey.Interrupted}; !slices.Contains(known, step.Status) {
+			return fmt.Errorf(`its key "steps[%d].status" holds %q, which is not one of %q`, i, step.Status, known)
 		}
 	}
 	if res.Success && len(res.Steps) == 0 {
