@@ -90,8 +90,8 @@ func TestBadUsageNamesTheCause(t *testing.T) {
 
 func TestHelpHasExamplesAndTheManualHasEveryFlag(t *testing.T) {
 	t.Parallel()
-	manual := readText(t, "../../docs/command.md") + readText(t, "../../docs/prometheus.md") + readText(t, "../../docs/latency.md")
-	for _, subcommand := range []string{"", "run", "selftest", "serve", "report", "exporter"} {
+	manual := readText(t, "../../docs/command.md") + readText(t, "../../docs/prometheus.md") + readText(t, "../../docs/latency.md") + readText(t, "../../docs/survey.md")
+	for _, subcommand := range []string{"", "run", "selftest", "serve", "report", "exporter", "survey"} {
 		help := execute(t, words(subcommand, "--help")...).expect(exitOK, `Examples:\s+speedtest `).stdout
 		if long := regexp.MustCompile(`.{81}`).FindString(help); long != "" {
 			t.Errorf("%s --help is over 80 columns: %s", subcommand, long)
