@@ -10,6 +10,7 @@ import (
 	"github.com/speedtest/speedtest/internal/lab/compare"
 	"github.com/speedtest/speedtest/internal/lab/testbed"
 	"github.com/speedtest/speedtest/stats"
+	"github.com/speedtest/speedtest/survey"
 )
 
 // A Report is the outcome of a run of the lab.
@@ -41,6 +42,7 @@ type Result struct {
 	Transfer   *Transfer           `json:"transfer,omitempty"`
 	Disturbed  *Disturbed          `json:"disturbed,omitempty"`
 	Pairings   []Pairing           `json:"pairings,omitempty"`
+	Survey     *survey.Result      `json:"survey,omitempty"`
 }
 
 // A Transfer holds the figures of a speed test. They mean nothing if Error is set.
@@ -118,6 +120,7 @@ func (r *Report) Summary() string {
 		{{"Scenario", "Up", "Down", "Link delivered", "Link dropped", "Verdict"}},
 		{{"Scenario", "The test", "We lost", "Longest stall", "Findings", "Verdict"}},
 		{{"Scenario", "Link gives", "Ours to ours", "Ours to iperf3", "iperf3 to ours", "Verdict"}},
+		{surveyColumns},
 	}
 	for _, result := range r.Results {
 		table, cells := result.row()
@@ -176,6 +179,8 @@ func (r *Result) row() (table int, cells []string) {
 		return 1, cells
 	case r.Pairings != nil:
 		return 4, pairingCells(r.Pairings)
+	case r.Survey != nil:
+		return 5, surveyCells(r.Survey)
 	case r.Disturbed != nil:
 		return 3, r.Disturbed.cells()
 	}

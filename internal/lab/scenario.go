@@ -43,6 +43,11 @@ func Scenarios() []Scenario {
 		slightlyLossy = link{Delay: 10 * ms, Loss: 0.01}
 		firewalled    = link{Delay: 10 * ms, Rate: 20 * mbit, Queue: 50 * ms, DropsFragments: true}
 		narrow        = link{Delay: 10 * ms, Rate: 20 * mbit, Queue: 50 * ms, MTU: 1300}
+		// The surveyed links differ in every figure, and have the longest round trip at which capacityTime holds.
+		deepUp      = link{Delay: 25 * ms, Rate: 10 * mbit, Queue: 300 * ms, MTU: 1400}
+		shallowDown = link{Delay: 25 * ms, Rate: 30 * mbit, Queue: 20 * ms, MTU: 1437}
+		shallowUp   = link{Delay: 25 * ms, Rate: 10 * mbit, Queue: 20 * ms}
+		deepDown    = link{Delay: 25 * ms, Rate: 30 * mbit, Queue: 300 * ms, MTU: 1355}
 	)
 	usual := schedule{usualTime, 100 * ms}
 	return []Scenario{
@@ -76,6 +81,9 @@ func Scenarios() []Scenario {
 		{"nat-rebinding", short, short, rebinding{transfer{duration: usualTime, offered: faultRate}}},
 		{"mtu-black-hole-upload", narrow, narrow, blackHole{transfer{duration: blackHoleTime, untuned: true}}},
 		{"mtu-black-hole-download", narrow, narrow, blackHole{transfer{duration: blackHoleTime, untuned: true, download: true}}},
+
+		{"survey-deep-upload", deepUp, shallowDown, fullSurvey{}},
+		{"survey-deep-download", shallowUp, deepDown, fullSurvey{}},
 
 		// This is last because a container with a read-only /proc/sys cannot set it
 		// up. It overloads the link, so that the rate holds when the sender stalls.
