@@ -131,6 +131,35 @@ func (r *Result) judgeExchanges(b Bounds) (gates []Gate) {
 	return append(gates, gate)
 }
 
+// JudgePing is [Result.Judge] for the summary of a [Ping], and whether that succeeded. Only
+// MaxLoss and MaxP99 apply to it.
+func (b Bounds) JudgePing(l stats.Latency, success bool) (gates []Gate, err error) {
+	if b.MinRate != 0 {
+		return nil, badField("MinRate", "it is for bulk data, and a ping sends only probes")
+	}
+	if b.MinPerSecond != 0 {
+		return nil, badField("MinPerSecond", "it is for exchanges, and a ping sends only probes")
+	}
+	if err := b.Validate(Settings{Mode: UDP, OverStream: l.OverStream}); err != nil {
+		return nil, err
+	}
+	if loss, known := l.Loss(); b.MaxLoss != nil {
+		gates = append(gates, maxLoss.judge(Gate{Name: "max_loss", Bound: *b.MaxLoss}, loss, known, success))
+	}
+	if b.MaxP99 == 0 {
+		return gates, nil
+	}
+	gate := maxExchangeP99.judge(Gate{Name: "max_p99", Bound: microseconds(b.MaxP99)}, microseconds(cmp.Or(l.RTT, new(stats.Distribution)).P99), l.RTT != nil, success)
+	lost, how := l.Lost, "were lost, perhaps in outages" // release 0.1.0 did not say
+	if l.LostInOutages != nil {
+		lost, how = *l.LostInOutages, "fell in outages"
+	}
+	if gate.Met && lost > l.Sent/100 {
+		gate.Met, gate.Message = false, fmt.Sprintf("%d of %d probes %s, so the maximum p99 of %v is not met", lost, l.Sent, how, b.MaxP99)
+	}
+	return append(gates, gate), nil
+}
+
 // inOutages counts the probes of each run of intervals that lasted a second or more with
 // no reply. Under any other loss, the probes that return stand for those that do not.
 func (l *Latency) inOutages() (probes int64) {

@@ -164,7 +164,7 @@ type Config struct {
 	// OnStart is called when every line is ready, just before data flows.
 	// OnInterval is called with each interval of each direction as it ends, and
 	// OnExchanges with each interval of exchanges. All are called from the goroutine
-	// that called [Client.Run].
+	// that called [Client.Run]. With Latency, each interval has its round trips.
 	OnStart     func()
 	OnInterval  func(Direction, stats.Interval)
 	OnExchanges func(stats.ExchangeInterval)

@@ -80,11 +80,12 @@ func (c *Client) Run(ctx context.Context) (*Result, error) {
 		x := newExchanges(r)
 		return res, x.report(res, r.run(ctx, x))
 	}
-	load := newBulk(r)
 	if !c.config.Latency {
+		load := newBulk(r, c.config.OnInterval)
 		return res, load.report(res, r.run(ctx, load))
 	}
 	probes := newLatency(r)
+	load := newBulk(r, probes.onInterval)
 	err := load.report(res, r.run(ctx, probes, load))
 	probes.report(res, &load.lines[0].record)
 	return res, err

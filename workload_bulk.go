@@ -38,9 +38,9 @@ type bulk struct {
 	blackHole    bool
 }
 
-func newBulk(r *runner) *bulk {
+func newBulk(r *runner, onInterval func(Direction, stats.Interval)) *bulk {
 	c := r.config
-	b := &bulk{intervals: newFeed(c.Direction, c.Streams, c.Interval, true, c.OnInterval)}
+	b := &bulk{intervals: newFeed(c.Direction, c.Streams, c.Interval, true, onInterval)}
 	b.init(r, c.Streams)
 	return b
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -60,10 +61,30 @@ type latency struct {
 	// that waited for a retransmission returns in a bunch, and is not among them.
 	steady      meter.Histogram
 	steadyCount int64
+
+	// live has the round trips that each direction's intervals have yet to report.
+	liveMu sync.Mutex
+	live   map[Direction]*liveRTTs
+}
+
+// liveRTTs are round trips by the interval in which they ended. Going by when they began,
+// as a result does, would hold each report back for as long as the queue is deep.
+type liveRTTs struct {
+	next    int // the first interval that has not been reported
+	pending map[int]*meter.Histogram
 }
 
 func newLatency(r *runner) *latency {
-	return &latency{probeLine: probeLine{runner: r}, loadEnded: make(chan struct{}), loaded: make(chan error, 1), unsummarised: map[int]*meter.Histogram{}}
+	l := &latency{
+		probeLine: probeLine{runner: r}, loadEnded: make(chan struct{}), loaded: make(chan error, 1),
+		unsummarised: map[int]*meter.Histogram{}, live: map[Direction]*liveRTTs{},
+	}
+	for _, direction := range [...]Direction{Upload, Download} {
+		if r.config.OnInterval != nil && r.config.Direction.set()&direction.set() != 0 {
+			l.live[direction] = &liveRTTs{pending: map[int]*meter.Histogram{}}
+		}
+	}
+	return l
 }
 
 // open also runs the idle round. A straggler does not hold the load up, and is still
@@ -191,6 +212,7 @@ func (l *latency) record(p stats.Probe) {
 	interval := &l.intervals[index]
 	if p.Measured() {
 		interval.Received++
+		l.recordLive(p)
 		if p.IPDV != nil && p.IPDV.Abs() < l.config.ProbeInterval/2 {
 			l.steady.Add(p.RTT)
 			l.steadyCount++
@@ -202,6 +224,35 @@ func (l *latency) record(p stats.Probe) {
 	if first := l.counted.Add(p.Sequence); first == meter.InOrder || first == meter.OutOfOrder {
 		interval.Sent++
 	}
+}
+
+func (l *latency) recordLive(p stats.Probe) {
+	index := int((p.Sent.Sub(l.origin) + p.RTT) / l.config.Interval)
+	l.liveMu.Lock()
+	defer l.liveMu.Unlock()
+	for _, live := range l.live {
+		at := max(index, live.next)
+		if live.pending[at] == nil {
+			live.pending[at] = new(meter.Histogram)
+		}
+		live.pending[at].Add(p.RTT)
+	}
+}
+
+// onInterval passes an interval of the load on to the caller, with its round trips.
+func (l *latency) onInterval(direction Direction, interval stats.Interval) {
+	live := l.live[direction]
+	if live == nil {
+		return
+	}
+	l.liveMu.Lock()
+	if rtts := live.pending[live.next]; rtts != nil {
+		interval.RTT = rtts.Summary()
+	}
+	delete(live.pending, live.next)
+	live.next++
+	l.liveMu.Unlock()
+	l.config.OnInterval(direction, interval)
 }
 
 func (l *latency) summarise(index int) {

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"encoding/json"
 	"io"
+	"time"
 
+	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/stats"
 )
 
@@ -26,6 +28,8 @@ func (t PingTarget) String() string {
 	return Printable(t.Label + " (" + where + ")")
 }
 
+func (t PingTarget) name() string { return Printable(cmp.Or(t.Label, t.Address)) }
+
 // A PingResult is the outcome of a latency run to one target. In JSON it is one
 // flat object.
 type PingResult struct {
@@ -33,6 +37,13 @@ type PingResult struct {
 	Success bool   `json:"success"`
 	Error   string `json:"error,omitempty"`
 	stats.Latency
+	// Client is the name of the host that sent the probes. Protocol is "spt1" or "irtt".
+	Client   string `json:"client,omitempty"`
+	Protocol string `json:"protocol,omitempty"`
+	// Start and Intervals are those of [PingRecorder.Timeline].
+	Start     time.Time                   `json:"start,omitzero"`
+	Gates     []speedtest.Gate            `json:"gates,omitempty"`
+	Intervals []speedtest.LatencyInterval `json:"intervals,omitempty"`
 }
 
 // A PingPrinter writes latency runs to any number of targets, each call in one

@@ -14,7 +14,7 @@ var pingColumns = strings.Fields(`record target label sequence status sent_at rt
 	upstream_delay_with_clock_offset_us downstream_delay_with_clock_offset_us
 	sent received lost lost_upstream lost_downstream lost_undetermined in_flight duplicates late stray missed_slots
 	rtt_min_us rtt_mean_us rtt_stddev_us rtt_p50_us rtt_p90_us rtt_p99_us rtt_max_us ipdv_mean_us success error
-	longest_stall_s longest_stall_start_s moves reconnects route`)
+	longest_stall_s longest_stall_start_s moves reconnects route gates_met`)
 
 // NewPingCSV returns a [PingPrinter] that writes one table. The first column is
 // "probe" or "result", and a cell is empty where a figure is unknown or does not
@@ -53,6 +53,9 @@ func (p *pingTable) Finish(res PingResult) error {
 		} {
 			row["rtt_"+name+"_us"] = microseconds(&value)
 		}
+	}
+	if len(res.Gates) > 0 {
+		row["gates_met"] = strconv.FormatBool(!res.missedAGate())
 	}
 	row.setStall(res.LongestStall)
 	if res.IPDV != nil {

@@ -1,7 +1,6 @@
 package report
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -20,7 +19,7 @@ type pingText struct {
 }
 
 func (p *pingText) Probe(target PingTarget, probe stats.Probe) error {
-	line := fmt.Sprintf("%s  seq %-4d", Printable(cmp.Or(target.Label, target.Address)), probe.Sequence)
+	line := fmt.Sprintf("%s  seq %-4d", target.name(), probe.Sequence)
 	if probe.Measured() {
 		line += fmt.Sprintf("  rtt %-8s", formatTime(probe.RTT))
 	}
@@ -40,6 +39,7 @@ func (p *pingText) Finish(res PingResult) error {
 	}
 	b.WriteString(res.String() + "\n")
 	writeFacts(&b, pingFacts(res))
+	writeFacts(&b, gateSection(res.Gates))
 	writeDelays(&b, res.Latency)
 	return p.write(b.String())
 }
@@ -64,7 +64,7 @@ func (c nonZeroCounts) String() string { return strings.Join(c, ", ") }
 func pingFacts(res PingResult) section {
 	var s section
 	if !res.Success {
-		s.addf("FAILED", "%s", cmp.Or(res.Error, "no reason was recorded"))
+		s.addf("FAILED", "%s", res.reason())
 	}
 	if res.Sent == 0 {
 		return s

@@ -2,6 +2,7 @@ package report
 
 import (
 	"io"
+	"sort"
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/stats"
@@ -35,12 +36,13 @@ func Replay(p Printer, res *speedtest.Result) error {
 	if res.Download != nil {
 		down = res.Download.Intervals
 	}
+	probes := orZero(res.Latency).Intervals
 	for len(up)+len(down) > 0 {
 		if len(down) == 0 || len(up) > 0 && up[0].End <= down[0].End {
-			p.Interval(speedtest.Upload, up[0])
+			p.Interval(speedtest.Upload, withRTT(up[0], probes))
 			up = up[1:]
 		} else {
-			p.Interval(speedtest.Download, down[0])
+			p.Interval(speedtest.Download, withRTT(down[0], probes))
 			down = down[1:]
 		}
 	}
@@ -48,6 +50,15 @@ func Replay(p Printer, res *speedtest.Result) error {
 		OnExchanges(p)(interval)
 	}
 	return p.Finish(res)
+}
+
+// withRTT gives an interval the round trips of the probes that were sent around its middle.
+func withRTT(interval stats.Interval, probes []speedtest.LatencyInterval) stats.Interval {
+	middle := interval.Start + (interval.End-interval.Start)/2
+	if i := sort.Search(len(probes), func(i int) bool { return probes[i].End > middle }); i < len(probes) {
+		interval.RTT = probes[i].RTT
+	}
+	return interval
 }
 
 // A stickyWriter keeps its first error, and writes nothing after it.

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -25,15 +26,19 @@ func Read(r io.Reader) (*speedtest.Result, error) {
 	saved, err := ReadAny(r)
 	res, single := saved.(*speedtest.Result)
 	if err == nil && !single {
-		err = errors.New("it sums up several tests, and is not the result of one")
+		err = errors.New("it is a ping, or sums up several tests, and is not the result of one test")
 	}
 	return res, err
 }
 
 // ReadAny is [Read] for anything that the command saves. It returns a [*speedtest.Result],
-// a [*survey.Result] or a [*survey.Comparison].
+// a [*survey.Result], a [*survey.Comparison] or a [*PingLog].
 func ReadAny(r io.Reader) (any, error) {
-	limited := &io.LimitedReader{R: transform.NewReader(r, unicode.BOMOverride(transform.Nop)), N: maxSaved + 1}
+	text := bufio.NewReaderSize(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxPingRecord)
+	if startsPing(text) {
+		return readPings(text)
+	}
+	limited := &io.LimitedReader{R: text, N: maxSaved + 1}
 	res, err := readValues(json.NewDecoder(limited))
 	if limited.N == 0 {
 		return nil, fmt.Errorf("it is larger than %d MiB", maxSaved>>20)

@@ -15,6 +15,8 @@ type TextOptions struct {
 	// Plan is the test to come. Its Mode chooses the columns, and its limits
 	// scale the progress bar.
 	Plan speedtest.Settings
+	// Latency adds the median round trip to each interval, for a test that measures it.
+	Latency bool
 	// PerStream adds a row for each stream to each interval, and to the result.
 	PerStream bool
 	// TerminalWidth, if it is not zero, says that the writer is a terminal of so
@@ -53,7 +55,7 @@ func (t *text) Interval(direction speedtest.Direction, i stats.Interval) {
 	var b strings.Builder
 	if !t.headed {
 		t.headed = true
-		t.row(&b, "Seconds", "Direction", "Received", "Rate", columnNames(t.udp))
+		t.row(&b, "Seconds", "Direction", "Received", "Rate", columnNames(t.udp), "RTT")
 	}
 	label := string(direction)
 	if i.Offered {
@@ -70,18 +72,24 @@ func (t *text) Interval(direction speedtest.Direction, i stats.Interval) {
 			extra[0] += fmt.Sprintf(" (%s)", formatBriefShare(loss))
 		}
 	}
-	t.row(&b, timeSpan(i.Start, i.End), label, formatBytes(i.Bytes), i.Rate.String(), extra)
+	median := formatKnown(i.RTT, func(rtt stats.Distribution) string { return formatTime(rtt.P50) })
+	t.row(&b, timeSpan(i.Start, i.End), label, formatBytes(i.Bytes), i.Rate.String(), extra, median)
 	if t.PerStream {
 		for id, bytes := range i.StreamBytes {
-			t.row(&b, fmt.Sprint("stream ", id), "", formatBytes(bytes), stats.RateOf(bytes, i.End-i.Start).String(), [2]string{})
+			t.row(&b, fmt.Sprint("stream ", id), "", formatBytes(bytes), stats.RateOf(bytes, i.End-i.Start).String(), [2]string{}, "")
 		}
 	}
 	t.screen.count(direction, i.Bytes)
 	t.screen.print(b.String())
 }
 
-func (t *text) row(b *strings.Builder, when, direction, bytes, rate string, extra [2]string) {
+func (t *text) row(b *strings.Builder, when, direction, bytes, rate string, extra [2]string, rtt string) {
 	row := fmt.Sprintf("%*s  %-9s %9s %12s %16s %9s", t.timeWidth, when, direction, bytes, rate, extra[0], extra[1])
+	if t.Latency { // the other columns close up to make room
+		const others = 50
+		lossWidth := max(min(pageWidth-others-t.timeWidth, 16), len("Retransmits"))
+		row = fmt.Sprintf("%*s  %-9s %8s %11s %*s %8s %7s", t.timeWidth, when, direction, bytes, rate, lossWidth, extra[0], extra[1], rtt)
+	}
 	b.WriteString(strings.TrimRight(row, " ") + "\n")
 }
 

@@ -27,6 +27,9 @@ type Interval struct {
 	Offered bool `json:"offered,omitzero"`
 	// StreamBytes splits Bytes by stream. It is in live reports only.
 	StreamBytes []int64 `json:"stream_bytes,omitempty"`
+	// RTT covers the latency probes that came back in the interval, if any did. It too is in
+	// live reports only.
+	RTT *Distribution `json:"rtt_us,omitempty"`
 }
 
 // MarshalJSON implements [json.Marshaler].

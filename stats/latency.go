@@ -32,6 +32,9 @@ type Latency struct {
 	// LongestStall runs from the sending of a probe that was given up to that of the next
 	// one that was not. It is nil if none was.
 	LongestStall *Stall `json:"longest_stall,omitempty"`
+	// LostInOutages counts the losses that came three or more in a row, over a second or
+	// more. It is nil if no probe was lost.
+	LostInOutages *int64 `json:"lost_in_outages,omitempty"`
 	// Moves counts the times that the server followed the prober to a new port or address,
 	// and Reconnects the new lines that the prober opened. LastFailure says why the latest
 	// line that failed did.

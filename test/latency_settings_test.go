@@ -2,11 +2,14 @@ package test
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/netsim"
+	"github.com/speedtest/speedtest/stats"
 )
 
 func TestIdleTimeAndProbeIntervalAreKept(t *testing.T) {
@@ -54,5 +57,51 @@ func TestLatencySettingsAreChecked(t *testing.T) {
 				t.Errorf("%+v: %v", config, bad)
 			}
 		}
+	}
+}
+
+func TestLiveIntervalsHaveTheRoundTripsThatEndedInThem(t *testing.T) {
+	eachLine(t, func(t *testing.T, serve serveFunc) {
+		path, slow := shortPath(), netsim.Link{Delay: 100 * ms}
+		rtts := map[speedtest.Direction][]time.Duration{}
+		succeed(t, speedtest.Config{
+			Direction: speedtest.Bidirectional, Rate: 100_000, Warmup: time.Second, Duration: 4 * time.Second, Latency: true,
+			OnStart: func() { time.AfterFunc(3*time.Second, func() { must(0, path.SetLinks(slow, slow)) }) },
+			OnInterval: func(d speedtest.Direction, i stats.Interval) {
+				if i.RTT != nil {
+					rtts[d] = append(rtts[d], i.RTT.P50.Round(10*ms))
+				}
+			},
+		}, serve(t, new(speedtest.Server), path))
+		for _, d := range []speedtest.Direction{speedtest.Upload, speedtest.Download} {
+			if got := rtts[d]; len(got) < 4 || !slices.Equal(got[:4], []time.Duration{10 * ms, 10 * ms, 200 * ms, 200 * ms}) {
+				t.Errorf("%s: %v", d, got)
+			}
+		}
+	})
+}
+
+func TestAPingsP99IsMissedForOutagesAndNotForScatteredLoss(t *testing.T) {
+	for name, outage := range map[string]time.Duration{"scattered": 0, "outage": 10 * time.Second} {
+		virtual(t, name, func(t *testing.T) {
+			link := netsim.Link{Delay: 5 * ms}
+			path := symmetric(link)
+			dialer := serveDatagrams(t, new(speedtest.Server), path)
+			for i := range time.Duration(5) { // each takes one probe
+				interrupt(path, link, link, netsim.OutageSilent, 0, (10*i+5)*time.Second-500*ms, time.Second)
+			}
+			if outage > 0 {
+				interrupt(path, link, link, netsim.OutageSilent, 0, 70*time.Second, outage)
+			}
+			summary := must(speedtest.Ping(t.Context(), speedtest.PingConfig{Duration: 100 * time.Second}, dialer))
+			bounds := speedtest.Bounds{MaxLoss: new(0.04), MaxP99: 20 * ms}
+			if gates := must(bounds.JudgePing(summary, true)); gates[0].Met || gates[1].Met != (outage == 0) || summary.Lost-*summary.LostInOutages != 5 {
+				t.Errorf("%+v, with %d of %d losses in outages", gates, *summary.LostInOutages, summary.Lost)
+			}
+			// What release 0.1.0 saved does not tell the two apart.
+			if summary.LostInOutages = nil; must(bounds.JudgePing(summary, true))[1].Met {
+				t.Error("unexplained loss met the bound")
+			}
+		})
 	}
 }

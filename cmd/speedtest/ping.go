@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -36,10 +36,13 @@ type pingCmd struct {
 	NoFastPaths    bool    `group:"Probes" help:"Use one ordinary read or write at a time, and no kernel timestamps."`
 	keyFlags       `group:"Probes"`
 
-	Quiet     bool `short:"q" group:"Output" help:"Print only the summaries."`
-	JSON      bool `short:"J" xor:"format" group:"Output" help:"Print a JSON line for each target, also on failure."`
-	JSONLines bool `xor:"format" aliases:"jsonl" group:"Output" help:"Print each probe, then each summary, as a JSON line."`
-	CSV       bool `xor:"format" group:"Output" help:"Print probes and summaries as CSV."`
+	Quiet     bool   `short:"q" group:"Output" help:"Print only the summaries."`
+	JSON      bool   `short:"J" xor:"format" group:"Output" help:"Print a JSON line for each target, also on failure."`
+	JSONLines bool   `xor:"format" aliases:"jsonl" group:"Output" help:"Print each probe, then each summary, as a JSON line."`
+	CSV       bool   `xor:"format" group:"Output" help:"Print probes and summaries as CSV."`
+	HTML      string `placeholder:"FILE" group:"Output" help:"Also write a web page, with each target's latency and loss over time."`
+
+	pingGateFlags `group:"Gates"`
 
 	IRTT            bool `name:"irtt" group:"IRTT" help:"Speak to irtt servers."`
 	irttClientFlags `group:"IRTT"`
@@ -47,13 +50,15 @@ type pingCmd struct {
 }
 
 func (*pingCmd) Help() string {
-	return `Times are seconds unless they have a unit (500ms). All targets are probed at once.
+	return `Times are seconds unless they have a unit (500ms). All targets are probed at once,
+and a terminal shows several as a live table.
 
 Examples:
 
 	speedtest ping HOST                               # until Ctrl-C
 	speedtest ping HOST -i 10ms -t 30 -q
 	speedtest ping home=HOST1 work=HOST2 --csv >latency.csv
+	speedtest ping HOST1 HOST2 -t 60 --max-loss 1 --max-p99 50ms --html ping.html
 	speedtest ping --irtt HOST -i 20ms -l 172 --dscp EF -t 60`
 }
 
@@ -64,6 +69,31 @@ type pingRun struct {
 	udp     bool
 	summary stats.Latency
 	err     error
+
+	// A live table reads these while the run goes on.
+	mu     sync.Mutex
+	probes report.PingRecorder
+	ended  bool
+}
+
+func (r *pingRun) record(probe stats.Probe) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.probes.Add(probe)
+}
+
+func (r *pingRun) end() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ended = true
+}
+
+func (r *pingRun) row() report.PingRow {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	row := r.probes.Row(r.target)
+	row.OverStream, row.Success = !r.udp, !r.ended || r.err == nil
+	return row
 }
 
 // Validate is called by the parser.
@@ -78,47 +108,88 @@ func (c *pingCmd) Run(ctx context.Context, con *console) error {
 	if err != nil {
 		return err
 	}
-	runs := make([]pingRun, len(c.Targets))
+	runs := make([]*pingRun, len(c.Targets))
 	for i, text := range c.Targets {
 		// The dialer outlives an interrupt, so that the client can tell the server.
 		if runs[i] = c.prepare(context.WithoutCancel(ctx), text); exitCode(runs[i].err) == exitUsage {
 			return runs[i].err
 		}
+		if _, err := c.bounds().JudgePing(stats.Latency{OverStream: !runs[i].udp}, true); err != nil {
+			return err
+		}
 	}
-	if slices.ContainsFunc(runs, func(run pingRun) bool { return !isUnix(run.target.Address) }) {
+	html, err := openPage(c.HTML, fileAt(c.KeyFile), fileAt(c.CA), fileAt(c.ProxyCA), fileAt(c.ProxyPasswordFile))
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(runs, func(run *pingRun) bool { return !isUnix(run.target.Address) }) {
 		c.noteUnusedProxy(con, "this ping")
 	}
 
-	ctx, abandon := context.WithCancel(untilHangup(ctx))
+	start, printer := time.Now(), pingPrinter(con.stdout, c.JSON || c.JSONLines, c.CSV)
+	// Output that fails ends the run, and still leaves its page.
+	printErr := c.probeAll(untilHangup(ctx), con, cfg, printer, runs)
+	results, failed := c.results(runs, start)
+	if exitCode(failed) == exitUsage {
+		return failed
+	}
+	missed := judgePings(c.bounds(), results)
+	// A program gets a result for every target; a person gets none for a lone target that never started.
+	started := slices.ContainsFunc(results, func(res report.PingResult) bool { return res.Sent > 0 })
+	if printErr == nil && (started || failed != nil && len(runs) > 1 || c.forPrograms()) {
+		printErr = printPings(con, printer, c.forPrograms(), slices.DeleteFunc(slices.Clone(results), func(res report.PingResult) bool {
+			return res.Sent == 0 && res.Success && !c.forPrograms() // only --no-test
+		}))
+	}
+	if !started {
+		return errors.Join(printErr, failed, missed)
+	}
+	return errors.Join(printErr, html.writePings(results), failed, missed)
+}
+
+func (c *pingCmd) forPrograms() bool { return c.JSON || c.JSONLines || c.CSV }
+
+// probeAll runs the targets together, and shows their probes. It returns the printer's error.
+func (c *pingCmd) probeAll(ctx context.Context, con *console, cfg speedtest.PingConfig, printer report.PingPrinter, runs []*pingRun) (printErr error) {
+	ctx, abandon := context.WithCancel(ctx)
 	defer abandon()
-	printer := c.printer(con.stdout)
+	printsProbes := !c.Quiet && !c.JSON
+	if printsProbes && len(runs) > 1 && !c.forPrograms() && !c.NoTest {
+		stop := showLiveTable(con, func() (rows []report.PingRow) {
+			for _, run := range runs {
+				rows = append(rows, run.row())
+			}
+			return rows
+		})
+		if stop != nil {
+			defer stop()
+			printsProbes = false
+		}
+	}
 	var printing sync.Mutex
-	var printErr error
 	var running sync.WaitGroup
-	for i := range runs {
-		run, cfg := &runs[i], cfg
-		if !c.Quiet && !c.JSON {
-			cfg.OnProbe = func(probe stats.Probe) {
-				printing.Lock()
-				defer printing.Unlock()
-				if err := printer.Probe(run.target, probe); err != nil {
-					printErr = err
-					abandon()
-				}
+	for _, run := range runs {
+		cfg := cfg
+		cfg.OnProbe = func(probe stats.Probe) {
+			if run.record(probe); !printsProbes {
+				return
+			}
+			printing.Lock()
+			defer printing.Unlock()
+			if err := printer.Probe(run.target, probe); err != nil {
+				printErr = err
+				abandon()
 			}
 		}
 		running.Go(func() {
 			c.probe(ctx, con, cfg, run)
-			if exitCode(run.err) == exitFailed && len(runs) > 1 { // the others may go on for days
+			if run.end(); exitCode(run.err) == exitFailed && len(runs) > 1 { // the others may go on for days
 				con.notef("%v: %v", run.target, run.err)
 			}
 		})
 	}
 	running.Wait()
-	if printErr != nil {
-		return printErr
-	}
-	return c.finish(printer, runs)
+	return printErr
 }
 
 func (c *pingCmd) config() (cfg speedtest.PingConfig, err error) {
@@ -140,6 +211,8 @@ func (c *pingCmd) config() (cfg speedtest.PingConfig, err error) {
 		return cfg, usagef("--irtt runs over plain UDP, so it cannot take --tcp, --tls or --quic")
 	case !c.IRTT && c.irttClientFlags != irttClientFlags{}:
 		return cfg, usagef("--loose, --no-test, --timestamps, --clocks, --received-stats, --fill and --server-fill need --irtt")
+	case c.NoTest && (c.HTML != "" || c.pingGateFlags != pingGateFlags{}):
+		return cfg, usagef("--no-test sends no probes, so --html and the gates do not apply")
 	case c.Count != nil:
 		cfg.Duration = time.Duration(*c.Count) * c.Interval
 	}
@@ -156,7 +229,8 @@ func (c *pingCmd) config() (cfg speedtest.PingConfig, err error) {
 }
 
 // prepare reads [LABEL=]ADDRESS and makes its dialer.
-func (c *pingCmd) prepare(ctx context.Context, text string) (run pingRun) {
+func (c *pingCmd) prepare(ctx context.Context, text string) *pingRun {
+	run := new(pingRun)
 	label, address, labelled := strings.Cut(text, "=")
 	if !labelled || isUnix(text) || strings.Contains(label, ":/") {
 		label, address = "", text
@@ -208,47 +282,38 @@ func (c *pingCmd) probe(ctx context.Context, con *console, cfg speedtest.PingCon
 	}
 }
 
-func (c *pingCmd) printer(w io.Writer) report.PingPrinter {
-	switch {
-	case c.JSON, c.JSONLines:
-		return report.NewPingJSONLines(w)
-	case c.CSV:
-		return report.NewPingCSV(w)
-	}
-	return report.NewPingText(w)
-}
-
-// finish prints the summaries in the order of the command line. A program gets
-// one for every target; a person gets none for a lone target that never started.
-func (c *pingCmd) finish(printer report.PingPrinter, runs []pingRun) error {
+// results returns those of the runs, in the order of the command line, and what failed.
+func (c *pingCmd) results(runs []*pingRun, start time.Time) (results []report.PingResult, err error) {
+	client, _ := os.Hostname() // if that fails, it is unknown
 	var failures []error
 	var remedy error
 	for _, run := range runs {
-		res := report.PingResult{PingTarget: run.target, Success: run.err == nil, Latency: run.summary}
+		if exitCode(run.err) == exitUsage {
+			return nil, run.err
+		}
+		res := report.PingResult{PingTarget: run.target, Success: run.err == nil, Latency: run.summary, Client: client, Protocol: "spt1"}
+		if res.Start, res.Intervals = run.probes.Timeline(); res.Start.IsZero() {
+			res.Start = start
+		}
+		if c.IRTT {
+			res.Protocol = "irtt"
+		}
 		if run.err != nil {
 			res.Error, failures = run.err.Error(), append(failures, run.err)
 		}
 		if run.summary.Sent == 0 {
 			remedy = cmp.Or(remedy, c.remedy(run))
 		}
-		if exitCode(run.err) == exitUsage {
-			return run.err
-		}
-		if run.summary.Sent > 0 || run.err != nil && len(runs) > 1 || c.JSON || c.JSONLines || c.CSV {
-			if err := printer.Finish(res); err != nil {
-				return err
-			}
-		}
+		results = append(results, res)
 	}
-	err := errors.Join(failures...)
-	if err != nil && len(runs) > 1 {
-		return errors.Join(fmt.Errorf("%d of %d targets failed", len(failures), len(runs)), remedy)
+	if len(failures) > 0 && len(runs) > 1 {
+		return results, errors.Join(fmt.Errorf("%d of %d targets failed", len(failures), len(runs)), remedy)
 	}
-	return errors.Join(err, remedy)
+	return results, errors.Join(append(failures, remedy)...)
 }
 
 // remedy names what may mend a run that never started, or is nil.
-func (c *pingCmd) remedy(run pingRun) error {
+func (c *pingCmd) remedy(run *pingRun) error {
 	if errors.As(run.err, new(*irtt.RestrictedError)) {
 		return errors.New("--loose accepts a server's changes")
 	}

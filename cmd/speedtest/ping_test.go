@@ -1,9 +1,12 @@
 package main
 
 import (
+	"bytes"
 	"encoding/csv"
 	"encoding/json"
+	"fmt"
 	"net"
+	"os"
 	"os/exec"
 	"regexp"
 	"strings"
@@ -168,4 +171,62 @@ func TestPingUsage(t *testing.T) {
 	} {
 		execute(t, strings.Fields(strings.ReplaceAll(args, "ADDR", mute))...).expect(exitUsage, message)
 	}
+}
+
+func TestPingGatesJudgeEachTarget(t *testing.T) {
+	t.Parallel()
+	_, native, irtt := startPingServer(t)
+	for flag, good := range map[string]string{"--udp": native, "--irtt": irtt} {
+		mute, _ := muteAddress(t)
+		ping := func(args string) outcome {
+			return execute(t, strings.Fields("ping -i 10ms -c 3 "+flag+" good="+good+" "+args)...)
+		}
+		ping("--max-loss 50 --max-p99 1m").expect(exitOK, `met +loss 0% meets`, `met +p99 latency`)
+		ping("--max-p99 1ns --csv").expect(exitFailed, `,gates_met\n`, `,false\n`, `--max-p99: p99 latency \S+ is above`)
+		results := pingResults(ping("bad="+mute+" -J --max-loss 50 --connect-timeout 1s").expect(exitFailed, `--max-loss: bad \S+ loss was not measured`))
+		if !results[0].Gates[0].Met || results[1].Gates[0].Met {
+			t.Errorf("%+v", results)
+		}
+	}
+	execute(t, "ping", native, "--tcp", "--max-loss", "1").expect(exitUsage, `--max-loss: a stream line`)
+}
+
+func TestReportReadsWhatPingSaved(t *testing.T) {
+	t.Parallel()
+	_, native, irtt := startPingServer(t)
+	for _, args := range []string{"-J a=" + native + " b=" + native, "--json-lines --irtt a=" + irtt + " b=" + irtt} {
+		live, again := tempFile(t, "live.html", ""), tempFile(t, "again.html", "")
+		saved := tempFile(t, "saved", execute(t, append(strings.Fields("ping -i 20ms -c 10 "+args), "--html", live)...).expect(exitOK).stdout)
+		execute(t, "report", saved, "--html", again).expect(exitOK, `(?m)^a \(127`, `(?m)^b +\d+ +0% .* ok$`)
+		livePage, _ := os.ReadFile(live)
+		if page, err := os.ReadFile(again); err != nil || !bytes.Equal(page, livePage) || !bytes.Contains(page, []byte("b: round-trip time")) {
+			t.Errorf("%s: %v\n%s\n%s", args, err, page, livePage)
+		}
+		execute(t, "report", saved, "--max-loss", "50").expect(exitOK)
+		execute(t, "report", saved, "--max-p99", "1ns").expect(exitFailed, `(?m)^b .* MISSED$`, `--max-p99: b \(`)
+		execute(t, "report", saved, "--min-rate", "1M").expect(exitUsage, `--min-rate: .*a ping`)
+	}
+}
+
+func TestLiveTableLeavesTheCursorAtItsTop(t *testing.T) {
+	t.Parallel()
+	var screen strings.Builder
+	table := liveTable{screen: &screen, stderr: &screen}
+	table.draw([]string{"one", "two"})
+	table.draw([]string{"one", "two"})
+	fmt.Fprintln(&table, "a note")
+	table.draw([]string{"one", "two"})
+	const frame = "\r\x1b[?7lone\x1b[K\r\ntwo\x1b[J\x1b[?7h\r\x1b[A"
+	if screen.String() != frame+"\r\x1b[Ja note\n"+frame {
+		t.Errorf("%q", screen.String())
+	}
+}
+
+func TestRunShowsLatencyInItsRows(t *testing.T) {
+	t.Parallel()
+	const rows = `Window +RTT\n +0.000-0.\d+ +upload .* [\d.]+ [µm]?s\n`
+	args := strings.Fields("selftest -t 0.4 -i 0.4 -b 1M --idle-time 20ms")
+	execute(t, args...).expect(exitOK, rows)
+	saved := tempFile(t, "saved", execute(t, append(args, "-J")...).expect(exitOK).stdout)
+	execute(t, "report", saved, "--intervals").expect(exitOK, rows)
 }

@@ -47,6 +47,9 @@ func (c *reportCmd) Run(con *console) error {
 	if c.surveyGateFlags != (surveyGateFlags{}) {
 		return usagef("--min-download, --min-upload, --max-added and --min-datagram are for a survey, and %s is not one", c.A)
 	}
+	if pings, ok := saved.(*report.PingLog); ok {
+		return c.showPings(con, pings)
+	}
 	if comparison, ok := saved.(*survey.Comparison); ok {
 		return c.showComparison(con, comparison)
 	}
@@ -65,7 +68,7 @@ func (c *reportCmd) Run(con *console) error {
 	}
 
 	out := bufio.NewWriter(con.stdout)
-	printer := c.printer(out, report.TextOptions{Plan: res.Settings})
+	printer := c.printer(out, report.TextOptions{Plan: res.Settings, Latency: res.Latency != nil})
 	if c.Intervals || c.forPrograms() {
 		err = report.Replay(printer, res)
 	} else {

@@ -47,6 +47,37 @@ func (h *Histogram) Add(d time.Duration) {
 	}
 }
 
+// Merge records the samples of another Histogram.
+func (h *Histogram) Merge(other *Histogram) {
+	if other.count == 0 {
+		return
+	}
+	if h.count == 0 {
+		h.min, h.max = other.min, other.max
+	}
+	h.min, h.max = min(h.min, other.min), max(h.max, other.max)
+	delta, share := other.mean-h.mean, float64(other.count)/float64(h.count+other.count)
+	h.squares += other.squares + delta*delta*float64(h.count)*share
+	h.mean += delta * share
+	h.count += other.count
+	h.positive.merge(&other.positive)
+	h.negative.merge(&other.negative)
+}
+
+func (b *buckets) merge(other *buckets) {
+	for octave, counts := range other {
+		if counts == nil {
+			continue
+		}
+		if b[octave] == nil {
+			b[octave] = new([bucketsPerOctave]int64)
+		}
+		for slot, count := range counts {
+			b[octave][slot] += count
+		}
+	}
+}
+
 func (b *buckets) add(v uint64) {
 	octave := max(bits.Len64(v)-bucketBits, 0)
 	if b[octave] == nil {

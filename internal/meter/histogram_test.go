@@ -74,3 +74,20 @@ func TestHistogramOfExtremesDoesNotOverflow(t *testing.T) {
 		t.Errorf("%+v", d)
 	}
 }
+
+func TestMergedHistogramsAreAsOne(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 0))
+	var whole, merged Histogram
+	for part := range 5 {
+		var h Histogram
+		for range 100 * (part % 3) {
+			d := time.Duration(random.IntN(1e6)*part - 1e5)
+			h.Add(d)
+			whole.Add(d)
+		}
+		merged.Merge(&h)
+	}
+	if got, want := merged.Summary(), whole.Summary(); *got != *want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}

@@ -18,6 +18,12 @@ const (
 	maxPatience = time.Minute
 )
 
+// A run of losses is an outage if it is too long for chance, in probes and in time.
+const (
+	outageProbes = 3
+	outageTime   = time.Second
+)
+
 // The newest 131,072 probes are on record: 13 s at 100 µs, in 11 MiB. Pages are
 // made as needed, so that a short run is small and a long one never copies.
 const (
@@ -41,6 +47,8 @@ type LatencyMeter struct {
 	// which is the zero time once it is over.
 	stall     stats.Stall
 	lostSince time.Time
+	// lostRun counts the probes of the latest, and uncounted those not yet in inOutages.
+	lostRun, uncounted, inOutages int64
 
 	received, lost, duplicates, late, stray, missed int64
 
@@ -212,7 +220,7 @@ func (m *LatencyMeter) settleOldest() {
 	probe := m.record(sequence)
 	if probe.answered {
 		m.stallUntil(probe.sent)
-		m.lostSince = time.Time{}
+		m.lostSince, m.lostRun, m.uncounted = time.Time{}, 0, 0
 		return
 	}
 	probe.lost = true
@@ -220,7 +228,12 @@ func (m *LatencyMeter) settleOldest() {
 	m.evidence.lostBy[probe.witness]++
 	m.emit(stats.Probe{Sequence: sequence, Status: stats.ProbeLost, Sent: probe.sent})
 	m.lostSince = cmp.Or(m.lostSince, probe.sent)
-	m.stallUntil(cmp.Or(m.record(sequence+1), probe).sent)
+	until := cmp.Or(m.record(sequence+1), probe).sent
+	m.stallUntil(until)
+	m.lostRun++
+	if m.uncounted++; m.lostRun >= outageProbes && until.Sub(m.lostSince) >= outageTime {
+		m.inOutages, m.uncounted = m.inOutages+m.uncounted, 0
+	}
 }
 
 func (m *LatencyMeter) stallUntil(end time.Time) {
@@ -248,6 +261,9 @@ func (m *LatencyMeter) Summary() stats.Latency {
 	}
 	if m.stall.Length > 0 {
 		l.LongestStall = new(m.stall)
+	}
+	if m.lost > 0 {
+		l.LostInOutages = new(min(m.inOutages, m.lost))
 	}
 	if up, down, ok := m.splitLoss(); ok {
 		l.LostUpstream, l.LostDownstream = &up, &down
