@@ -96,14 +96,10 @@ func (c *Client) Run(ctx context.Context) (*Result, error) {
 // is dialled again. After an error, such as that of a context that ended, the figures
 // are those so far.
 func Ping(ctx context.Context, config PingConfig, dialer transport.Dialer) (stats.Latency, error) {
-	if err := cmp.Or(
-		inRange("Interval", config.Interval, time.Microsecond, maxTime),
-		inRange("Duration", config.Duration, 1, maxTime),
-		inRange("Length", config.Length, spt1.MinProbeSize, frame.MaxControlSize),
-	); err != nil {
+	if err := config.Validate(); err != nil {
 		return stats.Latency{}, err
 	}
-	client, err := NewClient(Config{Latency: true, DSCP: config.DSCP, Key: config.Key, ConnectTimeout: config.ConnectTimeout, NoFastPaths: config.NoFastPaths}, dialer)
+	client, err := NewClient(config.ofLine(), dialer)
 	if err != nil {
 		return stats.Latency{}, err
 	}
@@ -111,6 +107,22 @@ func Ping(ctx context.Context, config PingConfig, dialer transport.Dialer) (stat
 	probes := &ping{runner: r, PingConfig: config}
 	err = r.run(ctx, probes)
 	return probes.summary, err
+}
+
+// Validate returns the [*ConfigError] that [Ping] would. A Length that does not suit
+// the line shows only when it runs.
+func (c PingConfig) Validate() error {
+	return cmp.Or(
+		inRange("Interval", c.Interval, time.Microsecond, maxTime),
+		inRange("Duration", c.Duration, 1, maxTime),
+		inRange("Length", c.Length, spt1.MinProbeSize, frame.MaxControlSize),
+		c.ofLine().Validate(),
+	)
+}
+
+// ofLine returns the settings that a ping's line shares with any other.
+func (c PingConfig) ofLine() Config {
+	return Config{Latency: true, DSCP: c.DSCP, Key: c.Key, ConnectTimeout: c.ConnectTimeout, NoFastPaths: c.NoFastPaths}
 }
 
 // Serve answers tests on ln with a zero [Server], until ln is closed.
