@@ -11,8 +11,9 @@ import (
 	"github.com/speedtest/speedtest/internal/hostport"
 )
 
-// An allowList holds the targets that the operator allowed.
+// An allowList holds the targets that the operator allowed for one protocol.
 type allowList struct {
+	usualPort string          // of an entry or a target that names none
 	addresses map[string]bool // as hostport.Parse spells them
 	networks  []allowedNetwork
 }
@@ -22,21 +23,21 @@ type allowedNetwork struct {
 	port   uint16
 }
 
-func parseAllowList(entries []string) (allowList, error) {
-	list := allowList{addresses: map[string]bool{}}
+func parseAllowList(entries []string, usualPort string) (allowList, error) {
+	list := allowList{usualPort: usualPort, addresses: map[string]bool{}}
 	if len(entries) == 0 {
 		return list, errors.New("no target is allowed")
 	}
 	for _, entry := range entries {
 		if strings.Contains(entry, "/") {
-			network, err := parseNetwork(entry)
+			network, err := parseNetwork(entry, usualPort)
 			if err != nil {
 				return list, fmt.Errorf("%q is not a network such as 10.0.0.0/8 or fd00::/64:9100", entry)
 			}
 			list.networks = append(list.networks, network)
 			continue
 		}
-		address, err := hostport.Parse(entry)
+		address, err := parseTarget(entry, usualPort)
 		if err != nil {
 			return list, err
 		}
@@ -45,12 +46,20 @@ func parseAllowList(entries []string) (allowList, error) {
 	return list, nil
 }
 
+// parseTarget reads HOST or HOST:PORT. Its error quotes the text as it was given.
+func parseTarget(target, usualPort string) (string, error) {
+	if _, err := hostport.Parse(target); err != nil {
+		return "", err
+	}
+	return hostport.Parse(hostport.WithPort(target, usualPort))
+}
+
 // parseNetwork reads IP/BITS or IP/BITS:PORT.
-func parseNetwork(entry string) (allowedNetwork, error) {
+func parseNetwork(entry, usualPort string) (allowedNetwork, error) {
 	ip, rest, _ := strings.Cut(entry, "/")
 	bits, port, hasPort := strings.Cut(rest, ":")
 	if !hasPort {
-		port = hostport.DefaultPort
+		port = usualPort
 	}
 	prefix, prefixErr := netip.ParsePrefix(ip + "/" + bits)
 	address, portErr := netip.ParseAddrPort(net.JoinHostPort(ip, port))
@@ -59,7 +68,7 @@ func parseNetwork(entry string) (allowedNetwork, error) {
 
 // check returns the address to dial, which is the very one that it judged.
 func (l allowList) check(target string) (address string, allowed bool, err error) {
-	if address, err = hostport.Parse(target); err != nil {
+	if address, err = parseTarget(target, l.usualPort); err != nil {
 		return "", false, err
 	}
 	ip, _ := netip.ParseAddrPort(address) // of a name it is the zero value, which is in no network

@@ -13,29 +13,55 @@ import (
 type metrics chan<- prometheus.Metric
 
 func (m metrics) send(kind prometheus.ValueType, name, help string, value float64, labels prometheus.Labels) {
-	m <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, labels), kind, value)
+	desc := prometheus.NewDesc(name, help, nil, labels)
+	metric, err := prometheus.NewConstMetric(desc, kind, value)
+	if err != nil { // a label of a caller's Result is not UTF-8
+		metric = prometheus.NewInvalidMetric(desc, err)
+	}
+	m <- metric
 }
 
 func (m metrics) gauge(name, help string, value float64, labels prometheus.Labels) {
 	m.send(prometheus.GaugeValue, name, help, value, labels)
 }
 
+// unchecked is a collector whose metrics vary from one scrape to the next, so that it
+// cannot describe them in advance.
+type unchecked func(metrics)
+
+func (unchecked) Describe(chan<- *prometheus.Desc)      {}
+func (u unchecked) Collect(ch chan<- prometheus.Metric) { u(ch) }
+
+func (m metrics) success(ok bool) {
+	value := 0.0
+	if ok {
+		value = 1
+	}
+	m.gauge("probe_success", "Whether the test succeeded.", value, nil)
+}
+
+func (m metrics) started(at time.Time) {
+	m.gauge("speedtest_start_time_seconds", "When the test began, in seconds since 1970.", float64(at.UnixMilli())/1e3, nil)
+}
+
 // probe sends no figure of a failed test, whose partial rate would pass for the path's.
-func (m metrics) probe(res *speedtest.Result, err error, took time.Duration) {
+func (m metrics) probe(got figures, err error, took time.Duration) {
 	m.gauge("probe_duration_seconds", "Time taken to answer, with any wait for other tests.", took.Seconds(), nil)
-	const successHelp = "Whether the test succeeded."
+	m.success(err == nil)
 	if err != nil {
-		m.gauge("probe_success", successHelp, 0, nil)
 		m.gauge("speedtest_failure", "The reason for which the test failed.", 1, prometheus.Labels{"reason": outcome(err)})
 		return
 	}
-	m.gauge("probe_success", successHelp, 1, nil)
+	got(m)
+}
+
+func (m metrics) result(res *speedtest.Result) {
 	for direction, flow := range res.Flows {
 		m.flow(prometheus.Labels{"direction": string(direction)}, flow, res.Settings)
 	}
 	if res.Latency != nil {
-		m.latency("idle", res.Latency.Idle, res.Settings)
-		m.latency("loaded", res.Latency.Loaded, res.Settings)
+		m.latency("idle", res.Latency.Idle, res.Settings.CountsLoss())
+		m.latency("loaded", res.Latency.Loaded, res.Settings.CountsLoss())
 	}
 	if e := res.Exchanges; e != nil {
 		failed, _ := e.Loss()
@@ -82,14 +108,30 @@ func (m metrics) flow(labels prometheus.Labels, flow *speedtest.Flow, settings s
 	}
 }
 
-func (m metrics) latency(phase string, l *stats.Latency, settings speedtest.Settings) {
+func (m metrics) latency(phase string, l *stats.Latency, countsLoss bool) {
 	if l == nil {
 		return
 	}
-	if loss, known := l.Loss(); known && settings.CountsLoss() {
+	if loss, known := l.Loss(); known && countsLoss {
 		m.gauge("speedtest_rtt_loss_ratio", "Share of latency probes that were lost.", loss, prometheus.Labels{"phase": phase})
 	}
+	if l.IPDV != nil {
+		m.gauge("speedtest_rtt_jitter_seconds", "Mean change in round-trip time from one probe to the next.", l.IPDV.Mean.Seconds(), prometheus.Labels{"phase": phase})
+	}
 	m.roundTrips(phase, l.RTT)
+}
+
+func (m metrics) ping(l stats.Latency) {
+	m.latency("ping", &l, !l.OverStream)
+	m.gauge("speedtest_ping_sent_packets", "Probes that the ping sent.", float64(l.Sent), nil)
+	if l.OverStream {
+		return
+	}
+	for direction, lost := range map[speedtest.Direction]*int64{speedtest.Upload: l.LostUpstream, speedtest.Download: l.LostDownstream, "unknown": &l.LostUndetermined} {
+		if lost != nil {
+			m.gauge("speedtest_ping_lost_packets", "Probes or their replies that were lost, by the way they were going.", float64(*lost), prometheus.Labels{"direction": string(direction)})
+		}
+	}
 }
 
 func (m metrics) roundTrips(phase string, rtt *stats.Distribution) {

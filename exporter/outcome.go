@@ -6,7 +6,10 @@ import (
 	"net"
 	"slices"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/irtt"
 )
 
 var (
@@ -35,8 +38,11 @@ func outcomeKinds() []outcomeKind {
 		{"timeout", is(speedtest.ErrTimeout)},
 		{"busy", is(speedtest.ErrBusy)},
 		{"refused", is(speedtest.ErrRefused)},
+		{"refused", is(irtt.ErrRefused)},
+		{"refused", func(err error) bool { return errors.As(err, new(*irtt.RestrictedError)) }},
 		{"corrupt", is(speedtest.ErrCorrupt)},
 		{"no_data", is(speedtest.ErrNoData)},
+		{"no_data", is(irtt.ErrNoReply)},
 		{"plain_peer", is(speedtest.ErrPlainPeer)},
 		{"protocol", is(speedtest.ErrProtocol)},
 		{"network", func(err error) bool { return errors.As(err, new(*net.OpError)) }},
@@ -47,4 +53,14 @@ func outcomeKinds() []outcomeKind {
 func outcome(err error) string {
 	kinds := outcomeKinds()
 	return kinds[slices.IndexFunc(kinds, func(kind outcomeKind) bool { return kind.matches(err) })].name
+}
+
+// newOutcomeCounter starts each outcome at 0. PromQL's increase would miss the first
+// failure of a series that began at 1.
+func newOutcomeCounter(name, help string) *prometheus.CounterVec {
+	counter := prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{"outcome"})
+	for _, kind := range outcomeKinds() {
+		counter.WithLabelValues(kind.name)
+	}
+	return counter
 }

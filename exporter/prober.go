@@ -1,13 +1,18 @@
-// Package exporter gives Prometheus speed tests on demand, and a server's own
-// counters. Prometheus does the scheduling, discovery and storage.
+// Package exporter gives Prometheus the figures of speed tests and pings.
+//
+//   - A [Prober] runs a test each time that it is scraped, so Prometheus does the
+//     scheduling, discovery and storage.
+//   - A [Check] tests one path in the background of a service.
+//   - [ResultCollector] exposes a result that was got in any other way.
+//   - [ServerCollector] exposes a server's own counters.
 package exporter
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net/http"
 	"strconv"
 	"time"
@@ -16,7 +21,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/speedtest/speedtest"
-	"github.com/speedtest/speedtest/transport"
 )
 
 const (
@@ -30,12 +34,15 @@ const (
 	writeTime = 10 * time.Second
 	// spareTime is what a request without a timeout gets beyond its test's length.
 	spareTime = 2 * time.Minute
+	// maxPings bounds the pings that run at once. Each holds a socket.
+	maxPings = 128
 )
 
 // Options configure a [Prober].
 type Options struct {
 	// Allow lists the only targets that may be dialled. An entry is a host or a
-	// CIDR network, followed by ":PORT" unless the port is 9000. A network
+	// CIDR network, and perhaps ":PORT". Without one, it admits each module to the
+	// usual port of its protocol: 9000, 5201 for iperf3, or 2112 for IRTT. A network
 	// admits IP addresses only, since a name can come to mean anything.
 	Allow []string
 	// Modules are the tests that can be asked for. A request that names none
@@ -45,54 +52,52 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// A Module is a kind of test.
-type Module struct {
-	Config speedtest.Config
-	// Dialer returns the dialer of an allowed "host:port", for use until ctx
-	// ends. If it is nil, the test runs over TCP or UDP, as Config.Mode says.
-	Dialer func(ctx context.Context, target string) (transport.Dialer, error)
-}
-
 // A Prober is an [http.Handler] that follows Prometheus's multi-target
 // convention: a request for ?target=HOST&module=NAME runs a test and gets its
-// figures. Tests never overlap, since they would share the host's link, and
-// each reply comes within the scrape's timeout.
+// figures. Tests that send load never overlap, since they would share the host's
+// link, and pings do not wait for them. Each reply comes within the scrape's timeout.
+//
+// Prometheus scrapes a target at the same moment in every interval, so two hosts'
+// tests that meet once would meet every time. With &spread=true, a test starts at a
+// random moment in the first half of the timeout, and a busy server is tried again.
 //
 // It is also a [prometheus.Collector] of the number of tests by outcome.
 type Prober struct {
-	allowed  allowList
-	modules  map[string]Module
+	modules  map[string]offer
 	logger   *slog.Logger
-	turn     chan struct{} // holds a token while a test runs
 	outcomes *prometheus.CounterVec
+}
+
+// An offer is a module, with the targets that it may test and the turns that it waits for.
+type offer struct {
+	Module
+	allowed allowList
+	turns   turns
 }
 
 // NewProber checks the options. Its errors match [*speedtest.ConfigError].
 func NewProber(o Options) (*Prober, error) {
-	allowed, err := parseAllowList(o.Allow)
-	if err != nil {
-		return nil, &speedtest.ConfigError{Field: "Allow", Problem: err.Error()}
-	}
 	if len(o.Modules) == 0 {
 		return nil, &speedtest.ConfigError{Field: "Modules", Problem: "there are none"}
 	}
+	p := &Prober{
+		modules:  map[string]offer{},
+		logger:   cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
+		outcomes: newOutcomeCounter("speedtest_exporter_probes_total", "Probes answered, by outcome: success or the reason for failure."),
+	}
+	loads, pings := make(turns, 1), make(turns, maxPings)
 	for name, module := range o.Modules {
-		if _, err := speedtest.NewClient(module.Config, transport.TCP("")); err != nil {
+		allowed, err := parseAllowList(o.Allow, module.usualPort())
+		if err != nil {
+			return nil, &speedtest.ConfigError{Field: "Allow", Problem: err.Error()}
+		}
+		if err := module.Validate(); err != nil {
 			return nil, fmt.Errorf("module %q: %w", name, err)
 		}
-	}
-	p := &Prober{
-		allowed: allowed,
-		modules: maps.Clone(o.Modules),
-		logger:  cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
-		turn:    make(chan struct{}, 1),
-		outcomes: prometheus.NewCounterVec(prometheus.CounterOpts{
-			Name: "speedtest_exporter_probes_total", Help: "Probes answered, by outcome: success or the reason for failure.",
-		}, []string{"outcome"}),
-	}
-	// PromQL's increase would miss the first failure of a series that began at 1.
-	for _, kind := range outcomeKinds() {
-		p.outcomes.WithLabelValues(kind.name)
+		p.modules[name] = offer{module, allowed, loads}
+		if module.isPing() {
+			p.modules[name] = offer{module, allowed, pings}
+		}
 	}
 	return p, nil
 }
@@ -114,13 +119,18 @@ func (p *Prober) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, fmt.Sprintf("there is no module %q", name), http.StatusBadRequest)
 		return
 	}
-	target, allowed, err := p.allowed.check(query.Get("target"))
+	target, allowed, err := module.allowed.check(query.Get("target"))
 	if err != nil {
 		http.Error(w, "target: "+err.Error(), http.StatusBadRequest)
 		return
 	}
 	if !allowed {
 		http.Error(w, fmt.Sprintf("target %q is not among those allowed", target), http.StatusForbidden)
+		return
+	}
+	spread, err := strconv.ParseBool(cmp.Or(query.Get("spread"), "false"))
+	if err != nil {
+		http.Error(w, fmt.Sprintf("spread: %q is not true or false", query.Get("spread")), http.StatusBadRequest)
 		return
 	}
 	timeout, err := timeAllowed(r, module.length())
@@ -133,15 +143,17 @@ func (p *Prober) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_ = http.NewResponseController(w).SetWriteDeadline(began.Add(timeout + writeTime))
 	ctx, cancel := context.WithTimeout(r.Context(), timeout)
 	defer cancel()
-	res, err := p.probe(ctx, module, target)
+	test := module.runInTurn
+	if spread {
+		test = module.runSpread
+	}
+	got, err := test(ctx, target)
 	if err != nil {
 		p.logger.Warn("probe failed", "target", target, "module", name, "error", err)
 	}
 	p.outcomes.WithLabelValues(outcome(err)).Inc()
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(prometheus.CollectorFunc(func(ch chan<- prometheus.Metric) {
-		metrics(ch).probe(res, err, time.Since(began))
-	}))
+	registry.MustRegister(unchecked(func(m metrics) { m.probe(got, err, time.Since(began)) }))
 	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(w, r)
 }
 
@@ -159,74 +171,25 @@ func timeAllowed(r *http.Request, testLength time.Duration) (time.Duration, erro
 	return timeout - min(replyMargin, timeout/4), nil
 }
 
-// takeTurn waits for as long as a test of this length could still finish by
-// ctx's deadline.
-func (p *Prober) takeTurn(ctx context.Context, length time.Duration) error {
-	deadline, _ := ctx.Deadline()
-	spare := time.Until(deadline) - length
-	if ctx.Err() != nil || spare <= 0 {
-		return cmp.Or(ctx.Err(), errTooLong)
-	}
-	select {
-	case p.turn <- struct{}{}:
-		return nil
-	default:
-	}
-	select {
-	case p.turn <- struct{}{}:
-		return nil
-	case <-time.After(spare - setUpTime):
-		return errNoTurn
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// probe runs a test in its turn. A test is never shortened to fit.
-func (p *Prober) probe(ctx context.Context, module Module, target string) (*speedtest.Result, error) {
-	if err := p.takeTurn(ctx, module.length()); err != nil {
+// runInTurn never shortens a test to fit.
+func (o offer) runInTurn(ctx context.Context, target string) (figures, error) {
+	if err := o.turns.take(ctx, o.length()); err != nil {
 		return nil, err
 	}
-	defer func() { <-p.turn }()
-
-	// Once made, the dialer outlives ctx, so that a cancelled client can tell the
-	// server. Until then it is bound by ctx, or it could hold the turn for ever.
-	dialing, release := context.WithCancel(context.WithoutCancel(ctx))
-	defer release()
-	detach := context.AfterFunc(ctx, release)
-	dialer, err := module.dialer(dialing, target)
-	if !detach() {
-		return nil, ctx.Err()
-	}
-	if err != nil {
-		return nil, err
-	}
-	client, err := speedtest.NewClient(module.Config, dialer)
-	if err != nil {
-		return nil, err
-	}
-	return client.Run(ctx)
+	defer o.turns.release()
+	return o.run(ctx, target)
 }
 
-func (m Module) dialer(ctx context.Context, target string) (transport.Dialer, error) {
-	switch {
-	case m.Dialer != nil:
-		return m.Dialer(ctx, target)
-	case m.Config.Mode == speedtest.UDP:
-		return transport.UDP(target), nil
+// runSpread starts at a random moment, and again while the server is busy and there is
+// time. It holds no turn in between.
+func (o offer) runSpread(ctx context.Context, target string) (figures, error) {
+	wait := randomUpTo((spare(ctx, o.length()) - setUpTime) / 2)
+	for sleep(ctx, wait) {
+		got, err := o.runInTurn(ctx, target)
+		wait = setUpTime/2 + randomUpTo(o.length()) // a test in the way is probably as long as this one
+		if !errors.Is(err, speedtest.ErrBusy) || wait > spare(ctx, o.length())-setUpTime {
+			return got, err
+		}
 	}
-	return transport.TCP(target), nil
-}
-
-// length is the least time that the test takes. A byte limit may end it at once.
-// The two times here are the client's, and a test holds them to it.
-func (m Module) length() time.Duration {
-	length := m.Config.StartDelay + m.Config.Warmup
-	if m.Config.Latency {
-		length += time.Second // of probing the idle path
-	}
-	if m.Config.Bytes == 0 {
-		length += cmp.Or(m.Config.Duration, speedtest.DefaultDuration)
-	}
-	return length
+	return nil, ctx.Err()
 }

@@ -51,7 +51,7 @@ func newBench(t *testing.T, cfg speedtest.Config, allow ...string) *bench {
 		}), nil
 	}
 	var err error
-	if b.Prober, err = NewProber(Options{Allow: allow, Modules: map[string]Module{"default": {cfg, dialer}}}); err != nil {
+	if b.Prober, err = NewProber(Options{Allow: allow, Modules: map[string]Module{"default": {Config: cfg, Dialer: dialer}}}); err != nil {
 		t.Fatal(err)
 	}
 	return b
@@ -109,7 +109,7 @@ func TestOnlyAllowedTargetsAreDialled(t *testing.T) {
 
 func TestBadRequestsRunNothing(t *testing.T) {
 	b := newBench(t, fourSeconds, "a")
-	for _, c := range [][2]string{{"target=a&module=nonesuch", "10"}, {"", "10"}, {"target=a", "soon"}, {"target=a", "NaN"}, {"target=a", "-1"}} {
+	for _, c := range [][2]string{{"target=a&module=nonesuch", "10"}, {"", "10"}, {"target=a", "soon"}, {"target=a", "NaN"}, {"target=a", "-1"}, {"target=a&spread=often", "10"}} {
 		if status, _ := b.scrape(c[0], c[1]); status != http.StatusBadRequest || b.dialled != nil {
 			t.Errorf("%q: status %d, dialled %v", c, status, b.dialled)
 		}
@@ -228,10 +228,12 @@ func TestNoTestStartsAtTheLastMoment(t *testing.T) {
 func TestStuckDialerKeepsToTheTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBench(t, fourSeconds, "a")
-		b.modules["stuck"] = Module{fourSeconds, func(ctx context.Context, _ string) (transport.Dialer, error) {
+		stuck := b.modules["default"]
+		stuck.Dialer = func(ctx context.Context, _ string) (transport.Dialer, error) {
 			<-ctx.Done()
 			return nil, ctx.Err()
-		}}
+		}
+		b.modules["stuck"] = stuck
 		began := time.Now()
 		if _, body := b.scrape("target=a&module=stuck", "10"); time.Since(began) >= 10*time.Second || !strings.Contains(body, `reason="timeout"`) {
 			t.Errorf("after %v:\n%s", time.Since(began), body)
@@ -243,7 +245,7 @@ func TestStuckDialerKeepsToTheTimeout(t *testing.T) {
 }
 
 func TestLengthIsWhatTheClientTakes(t *testing.T) {
-	for _, cfg := range []speedtest.Config{{}, {Latency: true}, {StartDelay: time.Second, Warmup: 2 * time.Second, Duration: 3 * time.Second}} {
+	for _, cfg := range []speedtest.Config{{}, {Latency: true}, {Latency: true, IdleTime: 100 * time.Millisecond}, {StartDelay: time.Second, Warmup: 2 * time.Second, Duration: 3 * time.Second}} {
 		synctest.Test(t, func(t *testing.T) {
 			cfg.Rate, cfg.PayloadSize = fourSeconds.Rate, fourSeconds.PayloadSize
 			began := time.Now()

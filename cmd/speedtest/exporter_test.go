@@ -126,3 +126,54 @@ func TestExporterTriesSocketOptionsAtTheStart(t *testing.T) {
 		execute(t, words("exporter --listen 127.0.0.1:0 --allow 127.0.0.1 --module", "x="+flags)...).expect(exitUsage, "--module x: .*"+says)
 	}
 }
+
+// expectProbes asks for each module, and wants some text in its answer.
+func expectProbes(t *testing.T, exporter string, wants map[string]string) {
+	t.Helper()
+	for query, want := range wants {
+		if _, body := get(t, "http://"+exporter+"/probe?module="+query); !containsAll(body, "probe_success 1", want) {
+			t.Errorf("%s: no %s in:\n%s", query, want, body)
+		}
+	}
+}
+
+func TestExporterPings(t *testing.T) {
+	t.Parallel()
+	server, native, irtt := startPingServer(t, "--ws", "127.0.0.1:0")
+	web := server.await(`WebSocket on ws://([\d.:]+)`)
+	const loss, rtt = `speedtest_rtt_loss_ratio{phase="ping"} 0`, `speedtest_rtt_seconds{phase="ping"`
+	_, exporter := startExporter(t, "--allow", native, "--allow", irtt, "--allow", web,
+		"--module", "udp=ping -c 3 -i 10ms", "--module", "irtt=ping --irtt -c 3 -i 10ms", "--module", "web=ping ws://%h:%p/ -c 3 -i 10ms")
+	expectProbes(t, exporter, map[string]string{"udp&target=" + native: loss, "irtt&target=" + irtt: loss, "web&target=" + web: rtt})
+
+	_, exporter = startExporter(t, "--allow", native)
+	expectProbes(t, exporter, map[string]string{"ping&target=" + native: loss})
+}
+
+func TestExporterTestsAStockIperf3Server(t *testing.T) {
+	t.Parallel()
+	for flags, want := range map[string]string{"-R": `speedtest_received_bytes{direction="download"}`, "-u": `speedtest_loss_ratio{direction="upload"}`} {
+		port := freeIperf3Port(t)
+		stockIperf3(t).start(t, "-s --forceflush -B 127.0.0.1 -p", port).await("Server listening")
+		_, exporter := startExporter(t, "--allow", "127.0.0.1:"+port, "--module", "x=--iperf3 -b 1M -t 300ms "+flags)
+		expectProbes(t, exporter, map[string]string{"x&target=127.0.0.1:" + port: want})
+	}
+}
+
+func TestExporterRefusesBadModulesOfEachKind(t *testing.T) {
+	t.Parallel()
+	for flags, says := range map[string]string{
+		"ping":                   "needs an end: give -t or -c",
+		"ping -c 1 127.0.0.1":    "the target comes from each request",
+		"ping -c 1 --csv":        "--csv is for the ping subcommand",
+		"ping -c 1 -p 9100":      "--port is for the ping subcommand",
+		"ping -c 1 --irtt -n":    "--no-test is for the ping subcommand",
+		"ping -c 1 -l 5":         "--length: 5 is not between",
+		"ping -c 1 --irtt --tls": "--irtt runs over plain UDP",
+		"ping -c 1 --nagle":      "--nagle needs TCP",
+		"--iperf3 --latency":     "--latency: iperf3's protocol has no probes",
+		"--iperf3 -u --tls":      "-u needs real UDP",
+	} {
+		execute(t, words("exporter --listen 127.0.0.1:0 --allow 127.0.0.1 --module", "x="+flags)...).expect(exitUsage, "--module x: .*"+says)
+	}
+}
