@@ -35,6 +35,9 @@ type page struct {
 	Verdict, Findings           []string
 	Charts                      []chart
 	Sections                    []section
+	// Omitted and Series are a trend's.
+	Omitted []string
+	Series  []seriesView
 }
 
 func (p page) write(w io.Writer) error {

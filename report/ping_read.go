@@ -69,7 +69,7 @@ func readPings(r io.Reader) (any, error) {
 // to half of a line. No string can look like that, since quotes are escaped there.
 func splitRecords(data []byte, atEOF bool) (advance int, record []byte, err error) {
 	for advance = 1; advance < len(data); advance++ {
-		if data[advance] == '{' && (data[advance-1] == '\n' || bytes.HasPrefix(data[advance:], []byte(`{"event":`))) {
+		if data[advance] == '{' && (data[advance-1] == '\n' || opensRecord(data[advance+1:])) {
 			return advance, data[:advance], nil
 		}
 	}
@@ -77,6 +77,12 @@ func splitRecords(data []byte, atEOF bool) (advance int, record []byte, err erro
 		return len(data), data, nil
 	}
 	return 0, nil, nil
+}
+
+// opensRecord reports whether what follows a brace is a key that only a record begins with.
+func opensRecord(text []byte) bool {
+	text = bytes.TrimLeft(text, " \t\r\n")
+	return bytes.HasPrefix(text, []byte(`"event":`)) || bytes.HasPrefix(text, []byte(`"schema":`))
 }
 
 type pingReader struct {

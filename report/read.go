@@ -34,7 +34,7 @@ func Read(r io.Reader) (*speedtest.Result, error) {
 // ReadAny is [Read] for anything that the command saves. It returns a [*speedtest.Result],
 // a [*survey.Result], a [*survey.Comparison] or a [*PingLog].
 func ReadAny(r io.Reader) (any, error) {
-	text := bufio.NewReaderSize(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxPingRecord)
+	text := bufio.NewReaderSize(asUTF8(r), maxPingRecord)
 	if startsPing(text) {
 		return readPings(text)
 	}
@@ -45,6 +45,9 @@ func ReadAny(r io.Reader) (any, error) {
 	}
 	return res, err
 }
+
+// asUTF8 decodes UTF-16 that begins with a byte-order mark, and drops the mark.
+func asUTF8(r io.Reader) io.Reader { return transform.NewReader(r, unicode.BOMOverride(transform.Nop)) }
 
 func readValues(decoder *json.Decoder) (any, error) {
 	var value savedValue
@@ -71,16 +74,22 @@ func readValues(decoder *json.Decoder) (any, error) {
 }
 
 // A savedValue is one JSON value of a file. Its result is nil for any other event.
-type savedValue struct{ result any }
+type savedValue struct {
+	event  string
+	result any
+	// ping is set for a record of a ping, which is not decoded.
+	ping bool
+}
 
 func (v *savedValue) UnmarshalJSON(text []byte) (err error) {
 	var head struct {
-		Event   string
-		Kind    string
-		Schema  float64
-		Success *skipped
+		Event           string
+		Kind            string
+		Schema          float64
+		Success, Target *skipped
 	}
 	_ = json.Unmarshal(text, &head) // a bad value is found below
+	v.event, v.ping = head.Event, head.Target != nil && head.Schema == 0
 	if head.Event != "" && head.Event != resultEvent {
 		return nil
 	}

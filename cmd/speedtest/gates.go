@@ -34,8 +34,12 @@ func (f gateFlags) judge(res *speedtest.Result) (err error) {
 	if res.Gates, err = res.Judge(f.bounds()); err != nil {
 		return err
 	}
+	return missedGates(res.Gates)
+}
+
+func missedGates(gates []speedtest.Gate) error {
 	var missed []error
-	for _, gate := range res.Gates {
+	for _, gate := range gates {
 		missed = append(missed, missedGate(gate))
 	}
 	return errors.Join(missed...)

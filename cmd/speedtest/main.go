@@ -33,7 +33,7 @@ type cli struct {
 	Selftest selftestCmd `cmd:"" help:"Run a test against a server of its own."`
 	Ping     pingCmd     `cmd:"" help:"Measure latency and loss."`
 	Exporter exporterCmd `cmd:"" help:"Run tests on demand for Prometheus."`
-	Report   reportCmd   `cmd:"" help:"Show a saved result, or compare two."`
+	Report   reportCmd   `cmd:"" help:"Show a saved result, compare two, or follow many."`
 	Chain    chainCmd    `cmd:"" help:"Run a WaterWall node list."`
 	Compare  compareCmd  `cmd:"" help:"Run irtt's client beside ours, against one server."`
 	Lab      labCmd      `cmd:"" help:"Check the figures on emulated links."`

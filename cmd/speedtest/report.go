@@ -4,8 +4,7 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
-	"io"
-	"os"
+	"io/fs"
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/report"
@@ -13,13 +12,14 @@ import (
 )
 
 type reportCmd struct {
-	A string `arg:"" name:"a" help:"A result or a survey saved with -J or --json-lines, or - for stdin."`
-	B string `arg:"" name:"b" optional:"" help:"A second result, to compare with the first."`
+	Files []string `arg:"" name:"file" help:"What -J or --json-lines saved, or - for stdin. One result is shown, two are compared, and more make a trend."`
 
 	outputFlags     `group:"Output"`
 	Intervals       bool `group:"Output" help:"Add the intervals to the text."`
 	gateFlags       `group:"Gates"`
 	surveyGateFlags `group:"Gates"`
+	baselineFlags   `group:"Gates"`
+	trendFlags      `group:"Trend"`
 }
 
 func (*reportCmd) Help() string {
@@ -27,25 +27,40 @@ func (*reportCmd) Help() string {
 
 	speedtest run HOST -J >before.json
 	speedtest report before.json --html before.html
-	speedtest report before.json after.json`
+	speedtest report before.json after.json
+	speedtest run HOST -J >>log        # every hour, say
+	speedtest report log --html trend.html
+	speedtest report log --max-regression 10%`
 }
 
 func (c *reportCmd) Run(con *console) error {
-	if c.B != "" && (c.outputFlags != outputFlags{} || c.Intervals || c.gateFlags != gateFlags{} || c.surveyGateFlags != surveyGateFlags{}) {
-		return usagef("output flags and gates apply to one result, not to a comparison")
+	files := make([]*savedFile, len(c.Files))
+	for i, path := range c.Files {
+		files[i] = &savedFile{path: path}
 	}
-	if c.B != "" {
-		return c.sideBySide(con)
+	if len(files) > 2 || c.trendFlags != (trendFlags{}) {
+		return c.showTrend(con, files, nil)
 	}
-	saved, err := readSaved(c.A, report.ReadAny)
-	if err != nil {
-		return err
+	saved, refusals := make([]any, len(files)), make([]error, len(files))
+	for i, file := range files {
+		saved[i], refusals[i] = file.readOne()
 	}
+	_, isTest := saved[0].(*speedtest.Result)
+	switch {
+	case errors.Join(refusals...) != nil, c.baselineFlags != baselineFlags{} && (len(files) == 2 || !isTest):
+		return c.showTrend(con, files, refusals)
+	case len(files) == 2:
+		return c.sideBySide(con, saved)
+	}
+	return c.showOne(con, saved[0])
+}
+
+func (c *reportCmd) showOne(con *console, saved any) error {
 	if res, ok := saved.(*survey.Result); ok {
 		return c.showSurvey(con, res)
 	}
 	if c.surveyGateFlags != (surveyGateFlags{}) {
-		return usagef("--min-download, --min-upload, --max-added and --min-datagram are for a survey, and %s is not one", c.A)
+		return usagef("--min-download, --min-upload, --max-added and --min-datagram are for a survey, and %s is not one", c.Files[0])
 	}
 	if pings, ok := saved.(*report.PingLog); ok {
 		return c.showPings(con, pings)
@@ -54,13 +69,17 @@ func (c *reportCmd) Run(con *console) error {
 		return c.showComparison(con, comparison)
 	}
 	res := saved.(*speedtest.Result)
+	baseline, err := c.readBaseline(con)
+	if err != nil {
+		return err
+	}
 	var missed error
-	if c.gateFlags != (gateFlags{}) {
+	if c.gateFlags != (gateFlags{}) || baseline != nil {
 		if missed = c.gateFlags.judge(res); exitCode(missed) == exitUsage {
 			return missed
 		}
 		// Empty bounds are missed only by a test that failed.
-		missed = errors.Join(res.Check(speedtest.Bounds{}), missed)
+		missed = errors.Join(res.Check(speedtest.Bounds{}), missed, c.judgeAgainst(baseline, res))
 	}
 	html, err := c.openPage()
 	if err != nil {
@@ -82,7 +101,7 @@ func (c *reportCmd) Run(con *console) error {
 
 func (c *reportCmd) showSurvey(con *console, res *survey.Result) error {
 	if c.JSONLines || c.CSV || c.PerStream || c.Intervals || c.MinPerSecond != nil || c.MaxLoss != nil {
-		return usagef("--json-lines, --csv, --per-stream, --intervals, --min-per-second and --max-loss are for a test, and %s is a survey", c.A)
+		return usagef("--json-lines, --csv, --per-stream, --intervals, --min-per-second and --max-loss are for a test, and %s is a survey", c.Files[0])
 	}
 	html, err := c.openPage()
 	if err != nil {
@@ -103,35 +122,23 @@ func (c *reportCmd) showSurvey(con *console, res *survey.Result) error {
 }
 
 func (c *reportCmd) openPage() (page, error) {
-	if c.A == "-" {
-		return openPage(c.HTML, fileOf(os.Stdin))
+	var inputs []fs.FileInfo
+	for _, path := range append(c.Files, c.Baseline) {
+		inputs = append(inputs, (&savedFile{path: path}).info())
 	}
-	return openPage(c.HTML, fileAt(c.A))
+	return openPage(c.HTML, inputs...)
 }
 
-func (c *reportCmd) sideBySide(con *console) error {
-	a, err := readSaved(c.A, report.Read)
-	if err != nil {
-		return err
+func (c *reportCmd) sideBySide(con *console, saved []any) error {
+	if (c.outputFlags != outputFlags{} || c.Intervals || c.gateFlags != gateFlags{} || c.surveyGateFlags != surveyGateFlags{}) {
+		return usagef("output flags and gates apply to one result, not to a comparison; --trend shows the two as a trend, which has a page")
 	}
-	b, err := readSaved(c.B, report.Read)
-	if err != nil {
-		return err
-	}
-	fmt.Fprintf(con.stdout, "A is %s\nB is %s\n\n", report.Printable(c.A), report.Printable(c.B))
-	return report.Compare(con.stdout, a, b)
-}
-
-func readSaved[T any](path string, read func(io.Reader) (T, error)) (res T, err error) {
-	file := os.Stdin
-	if path != "-" {
-		if file, err = os.Open(path); err != nil {
-			return res, usageError{err}
+	var pair [2]*speedtest.Result
+	for i := range pair {
+		if pair[i], _ = saved[i].(*speedtest.Result); pair[i] == nil {
+			return usagef("%s: it is a ping, or sums up several tests, so it cannot be shown side by side; --trend follows pings and surveys", c.Files[i])
 		}
-		defer file.Close()
 	}
-	if res, err = read(file); err != nil {
-		return res, usagef("%s: %w", path, err)
-	}
-	return res, nil
+	fmt.Fprintf(con.stdout, "A is %s\nB is %s\n\n", report.Printable(c.Files[0]), report.Printable(c.Files[1]))
+	return report.Compare(con.stdout, pair[0], pair[1])
 }

@@ -59,10 +59,11 @@ func (c *runCmd) Run(ctx context.Context, con *console) error {
 
 // clientFlags are the flags that run and selftest share.
 type clientFlags struct {
-	testFlags   `group:"Test"`
-	outputFlags `group:"Output"`
-	Debug       bool `group:"Output" help:"Log each step on stderr."`
-	gateFlags   `group:"Gates"`
+	testFlags     `group:"Test"`
+	outputFlags   `group:"Output"`
+	Debug         bool `group:"Output" help:"Log each step on stderr."`
+	gateFlags     `group:"Gates"`
+	baselineFlags `group:"Gates"`
 	dialFlags
 }
 
@@ -101,9 +102,13 @@ func (f *clientFlags) test(ctx context.Context, con *console, streamsOnly bool, 
 	if f.Debug {
 		cfg.Logger = con.logger(slog.LevelDebug)
 	}
+	var baseline *report.Trend
+	if err == nil {
+		baseline, err = f.readBaseline(con)
+	}
 	var html page
 	if err == nil {
-		html, err = openPage(f.HTML, fileAt(f.KeyFile), fileAt(f.CA), fileAt(f.ProxyCA), fileAt(f.ProxyPasswordFile))
+		html, err = openPage(f.HTML, fileAt(f.KeyFile), fileAt(f.CA), fileAt(f.ProxyCA), fileAt(f.ProxyPasswordFile), fileAt(f.Baseline))
 	}
 	var client *speedtest.Client
 	if err == nil {
@@ -126,7 +131,7 @@ func (f *clientFlags) test(ctx context.Context, con *console, streamsOnly bool, 
 		errs = append(errs, f.remedy(err, f.UDP && !streamsOnly))
 	}
 	if exitCode(err) != exitUsage {
-		errs = append(errs, f.judge(res))
+		errs = append(errs, f.judge(res), f.judgeAgainst(baseline, res))
 	}
 	if started || f.forPrograms() {
 		errs = append(errs, printer.Finish(res))

@@ -76,6 +76,8 @@ func (c *runCmd) compareConfig(con *console) (config survey.CompareConfig, err e
 		return config, usagef("--time: a comparison needs an end")
 	case c.IPerf3:
 		return config, usagef("--iperf3: a comparison needs speedtest's own protocol at both servers")
+	case c.baselineFlags != baselineFlags{}:
+		return config, usagef("--baseline and --max-regression judge one test against saved ones, and not a comparison")
 	case c.Interval != nil:
 		return config, usagef("--interval does not apply to a comparison, which reports each round")
 	}
