@@ -110,7 +110,7 @@ func newFlow(direction measure.Direction, target Rate, records []measure.Line) *
 	var (
 		flow              Flow
 		sending, arriving measure.Cover
-		delivered         int64
+		delivered, heard  int64
 		paths             []*stats.Path
 		timing            Timing
 		rtt               time.Duration
@@ -132,7 +132,9 @@ func newFlow(direction measure.Direction, target Rate, records []measure.Line) *
 		if leg.Received.Bytes > 0 && arriving.Include(leg.Received.Span, records[i].Spec.RTT) {
 			timing, rtt = timingOf(&leg, records[i].Spec), records[i].Spec.RTT
 		}
-		delivered += deliveredBytes(&leg)
+		if delivered += deliveredBytes(&leg); records[i].Spec.Warmup > 0 && !records[i].Spec.Lossy {
+			heard += leg.Received.Heard
+		}
 	}
 	flow.Path = mergePaths(paths)
 	flow.Sender.Elapsed = sending.Length()
@@ -140,6 +142,10 @@ func newFlow(direction measure.Direction, target Rate, records []measure.Line) *
 	flow.Elapsed = arriving.Length()
 	switch s := &flow.Sender; {
 	case whole && timing == TimedByWindow: // the sender's time also covers bytes that were still on their way
+	case whole && heard > delivered:
+		// Behind a deep buffer, the sender spent some of its time waiting for the warm-up to cross.
+		least := time.Duration(float64(s.Elapsed) * float64(delivered) / float64(heard))
+		flow.Elapsed = max(flow.Elapsed, least, min(scheduledTime(delivered, target*Rate(len(records))), s.Elapsed))
 	case whole:
 		flow.Elapsed = max(flow.Elapsed, s.Elapsed)
 	default:
@@ -186,10 +192,15 @@ func partialTime(arriving, rtt time.Duration, bytes int64, target Rate) time.Dur
 	if arriving < minPartial {
 		return 0
 	}
-	if arriving += rtt / 4; target == 0 {
-		return arriving
+	return max(arriving+rtt/4, scheduledTime(bytes, target))
+}
+
+// scheduledTime returns how long bytes take at a target rate, or 0 if there is none.
+func scheduledTime(bytes int64, target Rate) time.Duration {
+	if target == 0 {
+		return 0
 	}
-	return max(arriving, time.Duration(min(math.Ceil(float64(bytes)*8e9/float64(target)), math.MaxInt64/2)))
+	return time.Duration(min(math.Ceil(float64(bytes)*8e9/float64(target)), math.MaxInt64/2))
 }
 
 func timingOf(l *measure.Leg, spec *measure.Spec) Timing {

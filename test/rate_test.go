@@ -285,3 +285,28 @@ func TestAProxysSlowDialDoesNotFlatterAPlainUpload(t *testing.T) {
 		near(t, "rate", succeed(t, speedtest.Config{Plain: true, Duration: 2 * time.Second}, dialer).Upload.Rate, 10*mbit, 0.03)
 	})
 }
+
+// A gulper takes a megabyte at once, and then nothing until the link has carried it, as a
+// proxy's socket does.
+type gulper struct {
+	net.Conn
+	held int
+}
+
+func (g *gulper) Write(b []byte) (int, error) {
+	if g.held += len(b); g.held > 1e6 {
+		time.Sleep(2 * time.Second)
+		g.held = 0
+	}
+	return g.Conn.Write(b)
+}
+
+func TestWaitingForTheWarmupToDrainIsNotCharged(t *testing.T) {
+	for _, duration := range []time.Duration{300 * ms, 2500 * ms} {
+		virtual(t, duration.String(), func(t *testing.T) {
+			dialer := serveStreams(t, new(speedtest.Server), symmetric(netsim.Link{Delay: 10 * ms, Rate: 3 * mbit, SendBuffer: 8 << 20}))
+			dialer = wrapped(dialer, func(conn net.Conn) transport.Line { return &gulper{Conn: conn} })
+			near(t, "rate", succeed(t, speedtest.Config{Warmup: 3 * time.Second, Duration: duration}, dialer).Upload.Rate, 3*mbit, 0.02)
+		})
+	}
+}

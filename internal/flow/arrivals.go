@@ -69,6 +69,10 @@ func (a *arrivals) span(headerBytes int64, idle measure.Transit, rtt time.Durati
 	from = min(max(a.firstSent+idle.Delay, 0), a.first)
 	covered := a.bytes + headerBytes - int64(idle.Size)
 	switch {
+	case a.lastWarmup-from > rtt+lateStart/4 && a.lastWarmup < a.first: // they queued behind the warm-up
+		from = a.lastWarmup
+	case a.lastWarmup-from > rtt+lateStart/4 && a.firstBytes < a.bytes:
+		from = stretch(a.first, a.bytes-a.firstBytes)
 	case a.firstSent == 0 || idle.Size == 0:
 		from = a.first - rtt
 	case from == a.first || covered < a.bytes/2:

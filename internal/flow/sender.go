@@ -107,14 +107,15 @@ func (s *Sender) beginPhase(now time.Duration) {
 // Step sends at most one batch. It returns the time after that, when to call it
 // again, and whether the last frame has gone.
 func (s *Sender) Step(now time.Duration) (after, next time.Duration, done bool, err error) {
-	if s.start == 0 {
-		s.beginPhase(now)
-	}
 	if s.heldSince != 0 {
 		s.noteHeld(now)
 	}
-	if s.gauge != nil && now < s.end && s.gauge.await(s.line) {
+	// The measured part begins once there is room, or a backlog of warm-up could outlast it.
+	if s.gauge != nil && (s.start == 0 || now < s.end) && s.gauge.await(s.line) {
 		now = s.group.Clock.Now()
+	}
+	if s.start == 0 {
+		s.beginPhase(now)
 	}
 	if s.bytesLeft == 0 || now >= s.end {
 		done = !s.frame.Warmup
