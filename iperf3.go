@@ -36,7 +36,7 @@ func newIPerf3(r *runner, client iperf.Client) *iperf3Load {
 	if spec.OverStream, spec.TestID = false, r.testID; spec.Lossy && c.PayloadSize == 0 {
 		spec.PayloadSize = max(payloadFor(cmp.Or(c.Rate, defaultUDPRate), udp.SafePayload), iperf.MinUDPLength)
 	}
-	client.Params, client.ConnectTimeout = iperf.ParamsOf(&spec), c.ConnectTimeout
+	client.Params, client.ConnectTimeout, client.AnyLength = iperf.ParamsOf(&spec), c.ConnectTimeout, c.PayloadSize == 0
 	w := &iperf3Load{runner: r, spec: spec, intervals: newFeed(c.Direction, c.Streams, c.Interval, true, c.OnInterval)}
 	w.started, w.ended = make(chan struct{}), make(chan struct{})
 	w.test = client.NewTest(&spec, iperf.Env{Line: engine.Env{Group: r.group, Shared: &r.shared}, Tracks: w.intervals.Tracks})
@@ -91,7 +91,7 @@ func (w *iperf3Load) report(res *Result, failure error) error {
 	res.TestID = "" // the server has its own
 	res.closeFeed(w.intervals)
 	err := res.judge(w.records, failure, nil)
-	res.explainIPerf3Server()
+	res.explainIPerf3Server(w.test.Uncounted())
 	return err
 }
 
@@ -128,8 +128,8 @@ func (s *Server) serveIPerf3(ln *iperf.Listener) error {
 func (s *Server) newIPerf3Mux(ln *iperf.Listener) *line.Mux {
 	var greeted int64
 	return &line.Mux{
-		Strays: &s.counters.strays,
-		Route:  func(datagram []byte) (line.Key, bool) { return line.Key{}, iperf.IsGreeting(datagram) },
+		Strays: &s.counters.strays, KeepsPaths: true,
+		Route: func(datagram []byte) (line.Key, bool) { return line.Key{}, iperf.IsGreeting(datagram) },
 		Greet: func(_ []byte, from line.Peer, _ time.Time) line.Greeting {
 			client := admit.ClientAt(from.String())
 			if !ln.Expects(client) {

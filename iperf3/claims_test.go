@@ -2,6 +2,8 @@ package iperf3_test
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -9,6 +11,7 @@ import (
 	"io"
 	"net"
 	"runtime"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -74,7 +77,7 @@ func against(t *testing.T, config speedtest.Config, ending string) (*speedtest.R
 		packets, r.udp = path.ListenPacket()
 	}
 	pretend(t, ln, packets, ending)
-	config.Duration, config.Rate, config.PayloadSize = time.Second, 800_000, 1000
+	config.Duration, config.Rate, config.PayloadSize = cmp.Or(config.Duration, time.Second), 800_000, 1000
 	return r.client(config).Run(t.Context())
 }
 
@@ -105,6 +108,18 @@ func TestAServersCountsAreReadByItsVersion(t *testing.T) {
 	}
 }
 
+// A stock server knows of no datagram after the last that it saw.
+func TestALongMissingTailIsLoss(t *testing.T) {
+	for highest, lost := range map[int]int64{100: 200, 250: 0} {
+		virtual(t, fmt.Sprint(highest), func(t *testing.T) {
+			res, err := against(t, speedtest.Config{Mode: speedtest.UDP, Duration: 3 * time.Second}, reporting(fmt.Sprintf(`"id":1,"bytes":%d000,"packets":%[1]d`, highest)))
+			if err != nil || res.Upload.Receiver.Lost != lost {
+				t.Errorf("%+v, %v", res.Upload.Receiver, err)
+			}
+		})
+	}
+}
+
 func TestAServerThatCannotBeRightFailsTheTest(t *testing.T) {
 	for name, c := range map[string]struct {
 		mode   speedtest.Mode
@@ -126,6 +141,14 @@ func TestAServerThatCannotBeRightFailsTheTest(t *testing.T) {
 	}
 }
 
+func TestAnErrorInPlaceOfTheResultsIsNamed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		if _, err := against(t, speedtest.Config{}, "\x0d\xfe\x00\x00\x00\xa0\x00\x00\x00\x00"); !errors.Is(err, speedtest.ErrTimeout) {
+			t.Error(err)
+		}
+	})
+}
+
 // Version 3.21 counts a block only once it has all of it.
 func TestAcknowledgmentsCompleteTheLastBlock(t *testing.T) {
 	if runtime.GOOS != "linux" {
@@ -135,10 +158,27 @@ func TestAcknowledgmentsCompleteTheLastBlock(t *testing.T) {
 	for claimed, want := range map[int64]int64{2 * block: sent, block: block, 2*block + 1: 2*block + 1} {
 		ln := must(net.Listen("tcp", "127.0.0.1:0"))
 		pretend(t, ln, nil, reporting(fmt.Sprintf(`"id":1,"bytes":%d`, claimed)))
-		if got := at(ln.Addr().String()).run(t, speedtest.Config{Bytes: sent}).Upload.Receiver.Bytes; got != want {
+		res := at(ln.Addr().String()).run(t, speedtest.Config{Bytes: sent, PayloadSize: block})
+		if doubted := strings.Contains(fmt.Sprint(res.Findings), "whole blocks"); doubted != (claimed == block) {
+			t.Errorf("the server counted %d, and the findings are %v", claimed, res.Findings)
+		}
+		if got := res.Upload.Receiver.Bytes; got != want {
 			t.Errorf("the server counted %d, and the result has %d, want %d", claimed, got, want)
 		}
 	}
+}
+
+func TestARelayedUploadAsksForSmallBlocks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var asked int
+		r := simulate(t, &speedtest.Server{Admit: func(_ context.Context, req *speedtest.Request) error {
+			asked = req.Settings.PayloadSize
+			return nil
+		}}, slowLink)
+		if r.run(t, speedtest.Config{Duration: time.Second}); asked != 4<<10 {
+			t.Errorf("it asked for blocks of %d bytes", asked)
+		}
+	})
 }
 
 // saveable fails unless a result can be written and read back.

@@ -55,6 +55,25 @@ func TestBothEndsReadTheLinksRate(t *testing.T) {
 	}
 }
 
+func TestManyStreamsOnALongPath(t *testing.T) {
+	eachWay(t, "tcp", func(t *testing.T, direction speedtest.Direction) {
+		r := simulate(t, new(speedtest.Server), netsim.Link{Rate: 10 * mbit, Delay: 300 * ms})
+		within(t, "rate", flowOf(r.run(t, speedtest.Config{Direction: direction, Streams: 128, Duration: 2 * time.Second}), direction).Rate, 10*mbit, 0.02)
+		for _, stream := range (<-r.results).Streams {
+			if flow := stream.Upload; flow != nil && flow.Rate > 0 && flow.Elapsed < 2*time.Second {
+				t.Errorf("iperf3 could divide all the bytes by %v", flow.Elapsed)
+			}
+		}
+	})
+}
+
+func TestAnIdleStreamIsNoStall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := simulate(t, new(speedtest.Server), netsim.Link{Rate: 24_000, Delay: 10 * ms})
+		within(t, "rate", r.run(t, speedtest.Config{Bytes: 128 << 10, Streams: 2}).Upload.Rate, 24_000, 0.02)
+	})
+}
+
 func TestBothDirectionsAtOnce(t *testing.T) {
 	for _, config := range []speedtest.Config{{}, {Mode: speedtest.UDP, Rate: 2 * mbit}} {
 		virtual(t, string(config.Mode), func(t *testing.T) {

@@ -157,6 +157,41 @@ func TestAClientThatStopsAnywhereLosesItsPlace(t *testing.T) {
 	}
 }
 
+func TestASilentTestGivesUpItsTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := simulate(t, new(speedtest.Server), slowLink)
+		s := r.script(t).message(`{"time":3000}`).hear(10)
+		s.stream(r)
+		began := time.Now()
+		if s.hear(1, 2).hearError(144); time.Since(began) > 130*time.Second {
+			t.Errorf("it was kept for %v", time.Since(began))
+		}
+		r.script(t).message(`{"udp":true,"parallel":128,"bidirectional":true}`).hear(10)
+		r.run(t, speedtest.Config{Mode: speedtest.UDP, Duration: time.Second}) // from the same address
+	})
+}
+
+func TestADownloadWithinTheLimitOnBytesFinishes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := simulate(t, &speedtest.Server{Limits: speedtest.Limits{MaxBytes: 2 << 20}}, netsim.Link{Rate: 10 * mbit, Delay: 5 * ms, SendBuffer: 1 << 20})
+		r.run(t, speedtest.Config{Direction: speedtest.Download, Bytes: 1900 << 10, Streams: 2})
+	})
+}
+
+func TestALateRepeatOfAGreetingIsAnswered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := simulate(t, new(speedtest.Server), slowLink)
+		r.script(t).message(`{"udp":true,"time":10}`).hear(10)
+		stream := must(r.udp.Dial(t.Context()))
+		defer stream.Close()
+		for range 2 {
+			must(stream.Write([]byte("9876")))
+			must(stream.Read(make([]byte, 4)))
+			time.Sleep(3 * time.Second)
+		}
+	})
+}
+
 func TestClientsTakeTurnsWithOurOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := simulate(t, &speedtest.Server{Limits: speedtest.Limits{MaxTests: 1}}, slowLink)

@@ -62,7 +62,7 @@ func (w *Watchdog) Overdue(a *Alarm, t *Traffic) error {
 	}
 	// A firewall can refuse too, so it counts only once waiting can gain nothing.
 	timed := w.spec.Duration > 0 && !w.spec.LoadFollows
-	if t.Refusal != nil && (timed && t.RefusedAt.Sub(w.Started) > w.spec.Warmup+w.spec.Duration || w.spec.HasKeepalives() && t.RefusedAt.Sub(t.HeardAt) > MaxSilence) {
+	if t.Refusal != nil && (timed && t.RefusedAt.Sub(w.Started) > w.spec.Warmup+w.spec.Duration || !w.spec.Plain && t.RefusedAt.Sub(t.HeardAt) > MaxSilence) {
 		return gone()
 	}
 	if !w.terms.Deadline.IsZero() {
@@ -76,12 +76,12 @@ func (w *Watchdog) Overdue(a *Alarm, t *Traffic) error {
 		silence *= 2
 	}
 	switch limit := w.terms.Caps.Duration; {
-	case w.spec.HasKeepalives() && a.Due(t.HeardAt.Add(silence)):
+	case !w.spec.Plain && a.Due(t.HeardAt.Add(silence)):
 		return timedOut("nothing came from the peer", silence)
 	case t.Unproven && a.Due(t.DataAt.Add(maxUnprovenIdle)):
 		return timedOut("no DATA came", maxUnprovenIdle)
 	case limit > 0 && a.Due(w.Started.Add(limit+w.drainAllowance())):
-		return measure.Refused.Errorf("the test reached %w of %v", measure.ErrTimeLimit, limit)
+		return measure.Refused.Errorf("the test reached the server's limit of %v", limit)
 	case w.spec.Workload == measure.Bulk && (w.role == measure.Server || w.running) && w.stalled(a, t):
 		return timedOut("no data arrived", w.stallLimit())
 	}
@@ -104,8 +104,8 @@ func (w *Watchdog) drainAllowance() time.Duration {
 
 // stalled reports whether the test is past its time, with no data arriving.
 func (w *Watchdog) stalled(a *Alarm, t *Traffic) bool {
-	// Without keepalives, a peer does not say what arrives, but writes go only if some does.
-	if !w.spec.HasKeepalives() && t.Written != w.written {
+	// A plain peer does not say what arrives, but writes go only if some does.
+	if w.spec.Plain && t.Written != w.written {
 		w.written, w.progressAt = t.Written, w.terms.Clock.Time(t.Sent.To)
 	}
 	return a.Due(w.Started.Add(w.spec.Warmup+w.spec.Duration+Slack)) &&
@@ -118,7 +118,7 @@ func (w *Watchdog) stallLimit() time.Duration {
 	if w.spec.Rate == 0 || w.spec.Duration > 0 {
 		return Slack
 	}
-	return Slack + time.Duration(uint64(w.spec.PayloadSize*max(w.spec.Burst, 1))*8/w.spec.Rate)*time.Second
+	return Slack + time.Duration(uint64(w.spec.PayloadSize)*8/w.spec.Rate)*time.Second
 }
 
 // Position says how far the line got, for the message of a failure.
@@ -127,8 +127,6 @@ func (w *Watchdog) Position(t *Traffic) string {
 		return "before the test began"
 	}
 	switch r, receiving := t.Received, w.spec.Carries(w.role.Inbound()) && !t.Received.SawEnd; {
-	case w.spec.Controlled:
-		return fmt.Sprintf("after %d bytes", r.Bytes+t.Sent.Bytes)
 	case receiving && r.MidFrame:
 		return fmt.Sprintf("at offset %d of frame %d, with %d bytes received", r.Offset, r.Frame, r.Bytes)
 	case receiving:

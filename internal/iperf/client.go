@@ -32,6 +32,11 @@ const (
 	// partingTime, beyond four round trips, is what a test that was cut short gives the
 	// server to report.
 	partingTime = time.Second
+	// relayedLength is the block size where acknowledgments cannot make up for a server that
+	// counts whole blocks. A stock one still reads over 10 Gbit/s with it. A reply that takes
+	// relayDelay longer than TCP's round trip has come through a relay.
+	relayedLength = 4 << 10
+	relayDelay    = 2 * time.Millisecond
 	// maxOutput bounds a server's output.
 	maxOutput = 16 << 20
 	// maxPrivateSockets bounds the streams whose sockets leave the runtime's poller.
@@ -48,6 +53,8 @@ type Client struct {
 	ConnectTimeout time.Duration
 	// ReceiveTimeout, if set, fails a download of which nothing arrives for that long.
 	ReceiveTimeout time.Duration
+	// AnyLength lets the server be given a shorter block than the one that is written.
+	AnyLength bool
 	// Watcher may be nil.
 	Watcher Watcher
 }
@@ -162,22 +169,39 @@ func (t *ClientTest) request(ctx context.Context) error {
 	if !t.spec.Controlled {
 		t.spec = t.params.Spec()
 	}
-	t.spec.RTT = measure.Never
-	for _, turn := range []struct {
-		say   []byte
-		reply State
-	}{{[]byte(t.cookie), paramExchange}, {message(t.params), createStreams}} {
-		said := t.now()
-		// A busy server closes at once, so its reason may be waiting behind a failed write.
-		if wrote, heard := t.write(ctx, turn.say), t.expect(ctx, turn.reply); wrote != nil || heard != nil {
-			t.spec.RTT = 0
-			return cmp.Or(heard, wrote)
-		}
-		t.spec.RTT = min(t.spec.RTT, t.now()-said)
+	if t.spec.RTT, err = t.ask(ctx, []byte(t.cookie), paramExchange); err != nil {
+		return err
 	}
-	t.listen()
-	return nil
+	if t.client.AnyLength && !t.spec.Lossy && t.spec.Carries(measure.Upload) && t.isRelayed() {
+		t.params.Length = min(t.params.Length, relayedLength)
+	}
+	rtt, err := t.ask(ctx, message(t.params), createStreams)
+	if t.spec.RTT = min(t.spec.RTT, rtt); err == nil {
+		t.listen()
+	}
+	return err
 }
+
+// ask returns how long the reply took.
+func (t *ClientTest) ask(ctx context.Context, question []byte, reply State) (time.Duration, error) {
+	asked := t.now()
+	// A busy server closes at once, so its reason may be waiting behind a failed write.
+	wrote := t.write(ctx, question)
+	err := cmp.Or(t.expect(ctx, reply), wrote)
+	return t.now() - asked, err
+}
+
+// isRelayed reports whether TCP's acknowledgments may not be the server's, or cannot be read.
+func (t *ClientTest) isRelayed() bool {
+	beyond := t.spec.RTT
+	if state := sock.StateOf(t.line.Socket()); state != nil {
+		beyond -= state.RTT
+	}
+	return !lineconn.DialerOf(t.client.Data).Private || !t.line.IsBare() || beyond > relayDelay
+}
+
+// Uncounted returns the most that the server's count of an upload may fall short by.
+func (t *ClientTest) Uncounted() int64 { return t.uncounted }
 
 func dialFailure(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
@@ -300,9 +324,10 @@ func (t *ClientTest) exchange(ctx context.Context, onTime bool) error {
 	e := &t.ending
 	e.fillsWindow = t.fillsWindow()
 	for _, s := range t.streams {
-		if s.Enter(control.Reporting); !s.sends || !onTime && !e.fillsWindow {
-			t.stopStream(s)
-		}
+		s.Enter(control.Reporting)
+	}
+	if t.stopDirection(false); !onTime && !e.fillsWindow {
+		t.stopDirection(true)
 	}
 	if waited := t.now(); t.spec.Carries(measure.Upload) && (t.spec.Lossy || t.spec.Bytes > 0) {
 		time.Sleep(settleTime)

@@ -1,6 +1,7 @@
 package iperf
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
@@ -137,6 +138,15 @@ func (c *conversation) read(ctx context.Context, limit int) ([]byte, error) {
 
 // readMessage takes memory only for what has arrived.
 func readMessage(r io.Reader, limit int) ([]byte, error) {
+	var first [1]byte
+	if _, err := io.ReadFull(r, first[:]); err != nil {
+		return nil, err
+	}
+	r = io.MultiReader(bytes.NewReader(first[:]), r)
+	if state := State(first[0]); state < 0 || state == ServerTerminate || state == ClientTerminate { // no length is so large
+		s, err := readState(r)
+		return nil, outOfTurn(step[State]{s, err})
+	}
 	var length uint32
 	if err := binary.Read(r, binary.BigEndian, &length); err != nil {
 		return nil, err

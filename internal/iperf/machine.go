@@ -27,7 +27,6 @@ const minRepeat = time.Second
 type machine struct {
 	role      measure.Role
 	agreement control.Agreement
-	watchdog  control.Watchdog
 	phase     control.Phase
 	err       error
 
@@ -57,7 +56,7 @@ func (*machine) Peer() (measure.Report, measure.Transit) { return measure.Report
 func (*machine) Delimit(b []byte) int                    { return len(b) }
 
 func (m *machine) Handle(now time.Time, event *control.Event, traffic *control.Traffic) (actions control.Actions) {
-	spec, alarm := &m.agreement.Spec, control.NewAlarm(now)
+	alarm := control.NewAlarm(now)
 	switch event.Kind {
 	case control.Receive:
 		if m.phase == control.Greeting {
@@ -67,10 +66,8 @@ func (m *machine) Handle(now time.Time, event *control.Event, traffic *control.T
 			m.due = true
 		}
 	case control.Accept:
-		m.watchdog = control.NewWatchdog(spec, m.role, *event.Terms, now)
 		m.phase = max(m.phase, control.Ready)
 	case control.Start:
-		m.watchdog.Start(now)
 		m.phase = max(m.phase, control.Running)
 	case control.Enter:
 		m.phase = max(m.phase, event.Phase)
@@ -81,21 +78,14 @@ func (m *machine) Handle(now time.Time, event *control.Event, traffic *control.T
 	case control.ReadFailed, control.WriteFailed:
 		// Once a test is ending, a stock server closes its streams as they are.
 		if m.phase < control.Reporting {
-			m.fail(m.broken(event.Err, traffic))
+			m.fail(broken(event.Err, traffic))
 		}
 	case control.Fail, control.Cancel:
 		m.fail(event.Err)
 	}
-	switch m.phase {
-	case control.Greeting:
-		if alarm.Due(m.repeatAt) {
-			m.due, m.repeatAt = true, now.Add(max(minRepeat, 4*spec.RTT))
-			alarm.Due(m.repeatAt)
-		}
-	case control.Running:
-		if err := m.watchdog.Overdue(&alarm, traffic); err != nil {
-			m.fail(err)
-		}
+	if m.phase == control.Greeting && alarm.Due(m.repeatAt) {
+		m.due, m.repeatAt = true, now.Add(max(minRepeat, 4*m.agreement.Spec.RTT))
+		alarm.Due(m.repeatAt)
 	}
 	actions.Phase, actions.Err, actions.Wake, actions.Write = m.phase, m.err, alarm.Next, m.due
 	return actions
@@ -112,9 +102,10 @@ type brokenError struct{ error }
 
 func (e brokenError) Unwrap() error { return e.error }
 
-func (m *machine) broken(err error, traffic *control.Traffic) error {
+func broken(err error, traffic *control.Traffic) error {
+	moved := traffic.Sent.Bytes + traffic.Received.Bytes
 	if errors.Is(err, io.EOF) {
-		return brokenError{measure.ProtocolError.Errorf("a stream closed %s: %w", m.watchdog.Position(traffic), io.ErrUnexpectedEOF)}
+		return brokenError{measure.ProtocolError.Errorf("a stream closed after %d bytes: %w", moved, io.ErrUnexpectedEOF)}
 	}
-	return brokenError{fmt.Errorf("a stream failed %s: %w", m.watchdog.Position(traffic), err)}
+	return brokenError{fmt.Errorf("a stream failed after %d bytes: %w", moved, err)}
 }

@@ -122,8 +122,8 @@ func (t *test) takeResults(text []byte) error {
 	}
 	for n, s := range t.streams {
 		s.peer = reports[n]
-		t.reconcile(s)
 	}
+	t.reconcile()
 	t.exchanged = true
 	const mostCores = 1 << 16
 	if min(peer.UserCPU, peer.SystemCPU) >= 0 && max(peer.UserCPU, peer.SystemCPU) < 100*mostCores {

@@ -19,9 +19,11 @@ import (
 const (
 	// maxParams is a stock server's limit too.
 	maxParams = 8 << 10
-	// A client has setUpTime to open its streams, and streamTime more for each.
+	// A client has setUpTime to open its streams, and streamTime more for each. Since others at
+	// its address may be waiting, no one stream may take over streamWait and four round trips.
 	setUpTime  = 10 * time.Second
 	streamTime = time.Second
+	streamWait = 5 * time.Second
 	// udpOverhead is that of IPv4, which alone has a bit that forbids fragments.
 	udpOverhead = 28
 )
@@ -140,6 +142,8 @@ func (t *ServerTest) gather(ctx, accepting context.Context) error {
 		select {
 		case a := <-t.arrivals:
 			refused = t.seatStream(ctx, a, refused)
+		case <-time.After(streamWait + 4*t.spec.RTT):
+			return cmp.Or(refused, measure.TimedOut.Errorf("timed out: the client opened %d of its %d streams", len(t.seated), t.lines()))
 		case s := <-t.listen():
 			t.next = nil
 			return outOfTurn(s)
@@ -151,8 +155,16 @@ func (t *ServerTest) gather(ctx, accepting context.Context) error {
 	slices.SortFunc(t.seated, func(a, b arrival) int { return cmp.Compare(a.order, b.order) })
 	for n := 0; n < len(t.seated) && refused == nil; n++ {
 		a, spec := t.seated[n], t.specOf(n)
-		if refused = a.seat.Configure(&spec, t.params.tuning(&spec)); refused == nil {
-			spec.Bytes = 0 // the client ends the test by what it has received
+		turn := a.Turn() // it may be answering a repeated greeting
+		turn.Lock()
+		refused = a.seat.Configure(&spec, t.params.tuning(&spec))
+		if turn.Unlock(); refused == nil {
+			// The client ends the test by what it has received, so a sender goes on as far as it may.
+			if size := int64(spec.PayloadSize); spec.Bytes > 0 && spec.Lossy {
+				spec.Bytes = t.env.Line.Caps.Bytes / size * size
+			} else if spec.Bytes > 0 {
+				spec.Bytes = t.env.Line.Caps.Bytes
+			}
 			t.accept(a.stream, spec)
 		}
 	}
@@ -179,7 +191,9 @@ func (t *ServerTest) serve(ctx context.Context) error {
 	}
 	t.start()
 	err := t.follow(ctx, t.overran())
-	if err == nil {
+	if most := t.env.Line.Caps.Duration; err == nil && t.spec.Duration == 0 && t.now() >= t.began+most {
+		return measure.Refused.Errorf("the test reached %w of %v", measure.ErrTimeLimit, most)
+	} else if err == nil {
 		return numberedError{measure.TimedOut.Errorf("timed out: the client did not end the test within %v of its limit", control.Slack), errOverran}
 	} else if !errors.Is(err, errSpoke) {
 		return err
@@ -208,9 +222,10 @@ func (t *ServerTest) serve(ctx context.Context) error {
 	return t.write(ctx, append(t.ownResults(output), byte(displayResults)))
 }
 
-// overran returns what says whether the test has gone far past the time or the bytes that it asked for.
+// overran returns what says whether the test has reached the server's limit on time, or
+// gone far past the time or the bytes that it asked for.
 func (t *ServerTest) overran() func(now time.Duration) (bool, time.Duration) {
-	limit := measure.Never
+	limit := t.began + t.env.Line.Caps.Duration
 	if t.spec.Duration > 0 {
 		limit = t.measuredFrom() + t.spec.Duration + control.Slack
 	}

@@ -2,10 +2,9 @@ package iperf
 
 import (
 	"cmp"
-	"math"
+	"slices"
 	"time"
 
-	"github.com/speedtest/speedtest/internal/cpu"
 	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/stats"
@@ -49,34 +48,58 @@ func (t *test) settleTransmitted(s *stream, bytes int64) {
 	}
 }
 
-// settleReceived stretches the span over any silence in which data was due.
-func (t *test) settleReceived(s *stream) {
-	got, due := s.local.Receiving, t.measuredFrom()
+// direction returns the streams that this end sends on, or the others.
+func (t *test) direction(sends bool) []*stream {
+	return slices.DeleteFunc(slices.Clone(t.streams), func(s *stream) bool { return s.sends != sends })
+}
+
+// settleReceived gives the streams one window, since iperf3 divides their sum by the time of
+// any. It covers any silence in which data was due.
+func (t *test) settleReceived(streams []*stream) {
+	var bytes int64
+	from, to := measure.Never, time.Duration(0)
+	for _, s := range streams {
+		if got := s.local.Receiving; got.Bytes > 0 {
+			bytes, from, to = bytes+got.Bytes, min(from, got.From), max(to, got.To)
+		}
+	}
+	if bytes == 0 {
+		return
+	}
+	due := t.measuredFrom()
 	if t.role == measure.Server && t.spec.Warmup == 0 {
 		due += t.spec.RTT // for the client to hear that it may begin
 	}
-	window := s.stoppedAt - due
-	if t.spec.Duration > 0 {
-		window = min(window, t.spec.Duration)
+	end := min(streams[0].stoppedAt, due+cmp.Or(t.spec.Duration, measure.Never))
+	if t.spec.Bytes > 0 && (t.spec.Duration == 0 || bytes >= t.spec.Bytes) {
+		end = to
 	}
-	if t.spec.Bytes > 0 && (t.spec.Duration == 0 || got.Bytes >= t.spec.Share(t.spec.Bytes)) {
-		window = got.To - due
-	}
-	if got.Bytes > 0 {
-		s.silence = due + window - got.To
-		length := max(got.To-got.From, window, t.scheduled(got.Bytes))
-		got.To = max(got.To, min(got.From+length, due+window))
-		got.From = got.To - length
+	// A stream of few arrivals has allowed a round trip for its first.
+	from = max(from, min(due, t.env.Line.Group.Arrival.Get()))
+	length := max(to-from, end-due, t.scheduled(bytes), time.Microsecond)
+	to = max(to, min(from+length, end))
+	for _, s := range streams {
+		got := s.local.Receiving
+		s.silence, got.From, got.To = end-max(got.To, due), to-length, to
 	}
 }
 
-// scheduled returns how long a paced stream takes to send so much. Less would count a block
-// that went at the end of the window as if it had taken no time.
+// scheduled returns how long the streams of a paced test take to send so much. Less would count
+// blocks that went at the end of the window as if they had taken no time.
 func (t *test) scheduled(bytes int64) time.Duration {
 	if t.spec.Rate == 0 {
 		return 0
 	}
-	return time.Duration(min(float64(bytes)*8e9/float64(t.spec.Rate), float64(t.now()+longTail)+8e9*float64(t.spec.PayloadSize*max(t.spec.Burst, 1))/float64(t.spec.Rate)))
+	// A peer's claim of more than it had time for is not made good with time that never passed.
+	return time.Duration(min(float64(bytes)*8e9/float64(t.spec.Rate)/float64(t.spec.Streams), float64(t.now()+longTail+t.gap())))
+}
+
+// gap returns the time between a paced stream's blocks, or its bursts.
+func (t *test) gap() time.Duration {
+	if t.spec.Rate == 0 {
+		return 0
+	}
+	return time.Duration(min(8e9*float64(t.spec.PayloadSize*max(t.spec.Burst, 1))/float64(t.spec.Rate), float64(MaxTime)))
 }
 
 // An ending is what a client saw of the end of its upload.
@@ -92,58 +115,67 @@ type ending struct {
 	fillsWindow bool
 }
 
-// reconcile completes a stream's figures, once it has both accounts.
-func (t *test) reconcile(s *stream) {
-	if !s.sends {
-		got := s.local.Receiving
-		if t.spec.Lossy && s.silence > longTail+2*t.scheduled(int64(t.spec.PayloadSize*max(t.spec.Burst, 1))) {
+// reconcile completes the figures, once each stream has both accounts.
+func (t *test) reconcile() {
+	for _, s := range t.direction(false) {
+		if got := s.local.Receiving; t.spec.Lossy && s.silence > longTail+2*t.gap() {
 			got.Lost = max(s.peer.Sending.Packets-got.Packets, got.Lost)
 		}
-		return
 	}
-	sent, got := s.local.Sending, s.peer.Receiving
-	if !t.spec.Lossy {
+	var sent, received int64
+	var sending, claimed time.Duration
+	senders := t.direction(true)
+	for _, s := range senders {
+		t.reconcileCounts(s)
+		own, got := s.local.Sending, s.peer.Receiving
+		sent, received, sending, claimed = sent+own.Bytes, received+got.Bytes, max(sending, own.To-own.From), max(claimed, got.To)
+	}
+	window := cmp.Or(claimed, t.stopped-t.measuredFrom()-t.spec.RTT)
+	if t.role == measure.Client {
+		window = t.uploadWindow(claimed, t.spec.Lossy || received >= sent)
+	}
+	if t.spec.Warmup == 0 && sent > 0 && !t.ending.fillsWindow { // it came no faster than it was sent
+		window = max(window, time.Duration(float64(sending)*float64(received)/float64(sent)))
+	}
+	for _, s := range senders {
+		s.peer.Receiving.Span = measure.Span{From: t.measuredFrom(), To: t.measuredFrom() + max(window, t.scheduled(received), time.Microsecond)}
+	}
+}
+
+// reconcileCounts does that for the counts of a stream that this end sent on.
+func (t *test) reconcileCounts(s *stream) {
+	sent, got, size := s.local.Sending, s.peer.Receiving, int64(t.spec.PayloadSize)
+	if !t.spec.Lossy && t.role == measure.Client {
 		t.addPartialBlock(s)
 	}
 	if t.spec.Warmup == 0 {
 		sent.Bytes = max(sent.Bytes, got.Bytes) // a write that was cut off had not been counted
-		sent.Packets = sent.Bytes / int64(t.spec.PayloadSize)
+		sent.Packets = sent.Bytes / size
 	}
-	window, sending := t.downloadWindow(got.To), sent.To-sent.From
-	if t.role == measure.Client {
-		window = t.uploadWindow(s, got.To)
-		tail := s.written/int64(t.spec.PayloadSize) - s.highest
-		if t.spec.Lossy && s.local.SentAll && float64(tail)*float64(sending) > float64(sent.Packets)*float64(longTail) && tail > 1 {
-			got.Lost += tail
-		}
+	// A client's end follows its last datagram. A server's may wait long in a queue.
+	tail := s.written/size - s.highest
+	if t.spec.Lossy && t.role == measure.Client && s.local.SentAll && tail > 1 && float64(tail)*float64(sent.To-sent.From) > float64(sent.Packets)*float64(longTail) {
+		got.Lost += tail
 	}
-	if t.spec.Warmup == 0 && sent.Bytes > 0 { // it came no faster than it was sent
-		window = max(window, time.Duration(float64(sending)*float64(got.Bytes)/float64(sent.Bytes)))
-	}
-	got.From = t.measuredFrom()
-	got.To = got.From + max(window, t.scheduled(got.Bytes), time.Microsecond)
 }
 
 // addPartialBlock corrects a stock receiver, which counts only whole blocks: on a slow path,
 // that leaves out a tenth. TCP's acknowledgments have the rest, if they agree with its count
 // to within a block, as they do when nothing between holds data.
 func (t *test) addPartialBlock(s *stream) {
-	got, length := s.peer.Receiving, int64(t.spec.PayloadSize)
-	if acked := s.acked; t.role == measure.Client && s.conn.IsBare() && acked > 0 && got.Bytes%length == 0 && max(acked-got.Bytes, got.Bytes-acked) < length {
+	got, length := s.peer.Receiving, int64(t.params.Length)
+	switch acked := s.acked; {
+	case got.Bytes%length != 0 || got.Bytes >= s.written:
+	case s.conn.IsBare() && acked > 0 && max(acked-got.Bytes, got.Bytes-acked) < length:
 		got.Bytes = min(acked, s.written)
+	default:
+		t.uncounted += length
 	}
 }
 
-// downloadWindow returns the time in which a client counted, given its claim.
-func (t *test) downloadWindow(claimed time.Duration) time.Duration {
-	if claimed == 0 {
-		return t.stopped - t.measuredFrom() - t.spec.RTT
-	}
-	return claimed
-}
-
-// uploadWindow returns the time in which the bytes that a server counted arrived, given its claim.
-func (t *test) uploadWindow(s *stream, claimed time.Duration) time.Duration {
+// uploadWindow returns the time in which the bytes that a server counted arrived, given its
+// claim, and whether nothing was left on the way.
+func (t *test) uploadWindow(claimed time.Duration, complete bool) time.Duration {
 	e := &t.ending
 	// The news of the end cannot have travelled faster than the first data did. The server's
 	// clock started a round trip before those came, which a warm-up covers.
@@ -158,48 +190,8 @@ func (t *test) uploadWindow(s *stream, claimed time.Duration) time.Duration {
 	if window = max(window, least); e.lost && !e.fillsWindow {
 		window = min(window, unqueued)
 	}
-	if window-unqueued < settleTime/2 && (t.spec.Lossy || s.peer.Receiving.Bytes >= s.local.Sending.Bytes) {
+	if window-unqueued < settleTime/2 && complete {
 		window -= e.idle
 	}
 	return window
-}
-
-// records returns one for each stream of the request, with both its directions.
-func (t *test) records(err error) []measure.Line {
-	records := make([]measure.Line, max(t.spec.Streams, 1))
-	for i := range records {
-		records[i] = measure.Line{Role: t.role, Stream: i}
-	}
-	for _, s := range t.streams {
-		if !s.stopped {
-			continue
-		}
-		r, whole := &records[s.index], measure.Completion{SentAll: t.exchanged, Final: t.exchanged}
-		own := s.record.Local
-		if s.sends {
-			own.Receiving, r.Peer.Receiving = r.Local.Receiving, s.peer.Receiving
-		} else {
-			own.Sending, own.Path, r.Peer.Sending, r.Peer.Path = r.Local.Sending, r.Local.Path, s.peer.Sending, s.peer.Path
-		}
-		r.Spec, r.Local, r.Dial = &t.spec, own, s.dial()
-		r.Local.Completion, r.Peer.Completion = whole, whole
-		r.Local.CPU, r.Peer.CPU = t.thousandths(t.outcome.CPU), t.thousandths(t.outcome.PeerCPU)
-	}
-	records[0].Err, records[0].Local.CPULimit = err, int64(math.Round(1000*cpu.Limit()))
-	return records
-}
-
-func (s *stream) dial() *time.Duration {
-	if s.conn.DialTime == 0 {
-		return nil
-	}
-	return new(s.conn.DialTime)
-}
-
-// thousandths are those of a core. A short test is below the kernel's accounting.
-func (t *test) thousandths(used *CPU) *int64 {
-	if used == nil || t.stopped-t.began < cpu.MinSpan {
-		return nil
-	}
-	return new(int64(math.Round(10 * (used.User + used.System))))
 }

@@ -24,3 +24,31 @@ func (t *test) checkSilence(now time.Duration) (next time.Duration, err error) {
 	}
 	return next, nil
 }
+
+const (
+	// maxStall is iperf3's own default.
+	maxStall   = 120 * time.Second
+	stallCheck = 5 * time.Second
+)
+
+// checkStall returns an error once no stream has moved for long, either way. One alone may
+// well have nothing left to do.
+func (t *test) checkStall(now time.Duration) error {
+	if now < t.movedAt+stallCheck {
+		return nil
+	}
+	var moved int64
+	for _, s := range t.streams {
+		report, traffic := s.Account()
+		if moved += traffic.Written - int64(s.conn.Queued()); !s.sends {
+			moved += report.Receiving.Heard
+		}
+	}
+	if moved != t.moved {
+		t.moved, t.movedAt = moved, now
+	}
+	if limit := max(maxStall, t.receiveTimeout) + t.gap(); now >= max(t.movedAt, t.began)+limit {
+		return numberedError{measure.TimedOut.Errorf("timed out: no data moved for %v", limit), errSilence}
+	}
+	return nil
+}

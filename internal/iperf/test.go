@@ -1,6 +1,7 @@
 package iperf
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -57,6 +58,11 @@ type test struct {
 	outcome        Outcome
 	ending         ending // a client's
 	exchanged      bool   // the peer's results are in
+	// uncounted is the most that a server which counts whole blocks may have left out.
+	uncounted int64
+	// moved stands for all that the streams had moved at movedAt.
+	moved   int64
+	movedAt time.Duration
 }
 
 // A stream is one line of data, which flows one way.
@@ -186,10 +192,10 @@ func (t *test) follow(ctx context.Context, over func(now time.Duration) (done bo
 			return nil
 		}
 		silentAt, err := t.checkSilence(now)
-		if err != nil {
+		if err = cmp.Or(err, t.checkStall(now)); err != nil {
 			return err
 		}
-		timer.Reset(min(next, silentAt, now+time.Hour) - t.now())
+		timer.Reset(min(next, silentAt, now+stallCheck) - t.now())
 		select {
 		case <-timer.C:
 		case s := <-t.listen():
@@ -246,12 +252,22 @@ func (t *test) keepTime(now time.Duration, last bool) (next time.Duration) {
 	return min(next, t.periods.due)
 }
 
-// stopStream makes a stream's counts final, and leaves its line open: a stock peer takes
-// one that closes early for a failure.
-func (t *test) stopStream(s *stream) {
-	if s.stopped {
+// stopDirection makes the counts of this end's senders final, or its receivers'. It leaves
+// their lines open: a stock peer takes one that closes early for a failure.
+func (t *test) stopDirection(sends bool) {
+	streams := t.direction(sends)
+	if len(streams) == 0 || streams[0].stopped {
 		return
 	}
+	for _, s := range streams {
+		t.stopStream(s)
+	}
+	if !sends {
+		t.settleReceived(streams)
+	}
+}
+
+func (t *test) stopStream(s *stream) {
 	s.Enter(control.Closing)
 	var traffic control.Traffic
 	s.local, traffic = s.Account()
@@ -261,8 +277,6 @@ func (t *test) stopStream(s *stream) {
 	}
 	if s.sends {
 		t.settleSent(s)
-	} else {
-		t.settleReceived(s)
 	}
 }
 
@@ -271,9 +285,8 @@ func (t *test) stop() {
 	if t.began == 0 || t.stopped != 0 {
 		return
 	}
-	for _, s := range t.streams {
-		t.stopStream(s)
-	}
+	t.stopDirection(false)
+	t.stopDirection(true)
 	t.stopped = t.now()
 	t.endPeriod(t.stopped)
 	if user, system, known := t.meter.Split(); known && t.stopped > t.began {

@@ -39,6 +39,8 @@ func Scenarios() []Scenario {
 		fast   = link{Delay: 10 * ms, Rate: 20 * mbit, Queue: 50 * ms}
 		slow   = link{Delay: 10 * ms, Rate: 10 * mbit, Queue: 50 * ms}
 		faster = link{Delay: 10 * ms, Rate: 50 * mbit, Queue: 50 * ms}
+		// This queue outlasts TCP's timeout, so the message that ends an iperf3 test is sent twice.
+		bloated = link{Delay: 10 * ms, Rate: 20 * mbit, Queue: 400 * ms}
 		// With no queue, all of this link's drops are its 1%.
 		slightlyLossy = link{Delay: 10 * ms, Loss: 0.01}
 		firewalled    = link{Delay: 10 * ms, Rate: 20 * mbit, Queue: 50 * ms, DropsFragments: true}
@@ -73,7 +75,7 @@ func Scenarios() []Scenario {
 
 		{"iperf3-tcp-upload", fast, slow, pairings{transfer{duration: 2 * usualTime, untuned: true}}},
 		{"iperf3-tcp-download", fast, slow, pairings{transfer{duration: 2 * usualTime, untuned: true, download: true}}},
-		{"iperf3-udp-upload", fast, slow, pairings{transfer{duration: usualTime, offered: 30 * mbit, untuned: true}}},
+		{"iperf3-udp-upload", bloated, slow, pairings{transfer{duration: usualTime, offered: 30 * mbit, untuned: true}}},
 		{"iperf3-udp-download", fast, slow, pairings{transfer{duration: usualTime, offered: 15 * mbit, untuned: true, download: true}}},
 
 		{"route-lost-client", short, short, lostRoute{transfer{duration: usualTime, offered: faultRate}}},

@@ -53,6 +53,8 @@ type Mux struct {
 	Answer func(key Key, datagram []byte, socket *Socket, from Path) (taken bool)
 	// Greet takes a datagram that may open a line, if no line does. It must not block.
 	Greet func(datagram []byte, from Peer, arrived time.Time) Greeting
+	// KeepsPaths gives an anonymous line every greeting from its path, however late.
+	KeepsPaths bool
 	// Strays counts the datagrams that belong to no line.
 	Strays *atomic.Int64
 
@@ -148,7 +150,7 @@ func (m *Mux) dispatch(message Message, from Path) {
 		case elsewhere:
 			rest.Data, rest.Segment = datagram, len(datagram)
 			m.follow(l, rest, from)
-		case l != nil && (!greets || l.key.Test == key.Test && (key.Test != 0 || rest.Time.Sub(l.heardAt) < anonymousReuse)):
+		case l != nil && (!greets || l.key.Test == key.Test && (key.Test != 0 || m.KeepsPaths || rest.Time.Sub(l.heardAt) < anonymousReuse)):
 			l.heardAt = rest.Time
 			l.earn(len(rest.Data))
 			l.feed(rest)
