@@ -10,17 +10,19 @@ func TestIperf3SenderCountsWhatLeftTheHost(t *testing.T) {
 	t.Parallel()
 	_, port := startIperf3Server(t, "")
 	const pace = 4e6
-	for _, flags := range []string{"-n 200K", "-t1", "-t1 -R"} {
+	for _, flags := range []string{"-n 512K", "-t1", "-t1 -R"} {
+		type total struct {
+			Rate float64 `json:"bits_per_second"`
+		}
 		var got struct {
 			End struct {
-				Sent struct {
-					Rate float64 `json:"bits_per_second"`
-				} `json:"sum_sent"`
+				Sent     total `json:"sum_sent"`
+				Received total `json:"sum_received"`
 			}
 		}
 		out := ourIperf3.call(t, port, "-J -M 1000 --fq-rate 4M "+flags).expect(exitOK)
-		// A busy machine can only lower the rate.
-		if err := json.Unmarshal([]byte(out.stdout), &got); err != nil || got.End.Sent.Rate <= 0 || got.End.Sent.Rate > 1.2*pace {
+		// A busy machine can only lower the rate. The kernel's bursts may raise it, at both ends.
+		if err := json.Unmarshal([]byte(out.stdout), &got); err != nil || got.End.Sent.Rate <= 0 || got.End.Sent.Rate > 1.2*max(pace, got.End.Received.Rate) {
 			t.Errorf("%s: %v:\n%s", flags, err, out.stdout)
 		}
 	}
