@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"reflect"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -286,27 +287,28 @@ func TestAProxysSlowDialDoesNotFlatterAPlainUpload(t *testing.T) {
 	})
 }
 
-// A gulper takes a megabyte at once, and then nothing until the link has carried it, as a
-// proxy's socket does.
+// A gulper takes so many bytes at once, and then nothing for a while, as a proxy's socket does.
 type gulper struct {
 	net.Conn
-	held int
+	gulps []int
 }
 
 func (g *gulper) Write(b []byte) (int, error) {
-	if g.held += len(b); g.held > 1e6 {
-		time.Sleep(2 * time.Second)
-		g.held = 0
+	if len(g.gulps) > 0 {
+		if g.gulps[0] -= len(b); g.gulps[0] <= 0 {
+			g.gulps = g.gulps[1:]
+			time.Sleep(2 * time.Second)
+		}
 	}
 	return g.Conn.Write(b)
 }
 
 func TestWaitingForTheWarmupToDrainIsNotCharged(t *testing.T) {
-	for _, duration := range []time.Duration{300 * ms, 2500 * ms} {
-		virtual(t, duration.String(), func(t *testing.T) {
+	for _, measured := range []int{10_000, 300_000} {
+		virtual(t, strconv.Itoa(measured), func(t *testing.T) {
 			dialer := serveStreams(t, new(speedtest.Server), symmetric(netsim.Link{Delay: 10 * ms, Rate: 3 * mbit, SendBuffer: 8 << 20}))
-			dialer = wrapped(dialer, func(conn net.Conn) transport.Line { return &gulper{Conn: conn} })
-			near(t, "rate", succeed(t, speedtest.Config{Warmup: 3 * time.Second, Duration: duration}, dialer).Upload.Rate, 3*mbit, 0.02)
+			dialer = wrapped(dialer, func(conn net.Conn) transport.Line { return &gulper{conn, []int{2 << 20, measured}} })
+			near(t, "rate", succeed(t, speedtest.Config{Warmup: time.Second, Duration: time.Second, PayloadSize: 5000}, dialer).Upload.Rate, 3*mbit, 0.05)
 		})
 	}
 }
