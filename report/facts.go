@@ -84,12 +84,15 @@ func describeLoad(res *speedtest.Result) string {
 	return ", with " + strings.Join(slices.Compact(names), " and ") + " on the first hop"
 }
 
-// frameNoun is what a test's frames are called. On a stream, a frame is no packet.
-func frameNoun(settings speedtest.Settings) string {
-	if settings.CountsLoss() {
-		return "packet"
+// describeAmount counts frames, which on a stream are no packets. iperf3's streams have none.
+func describeAmount(bytes, frames int64, res *speedtest.Result) string {
+	switch {
+	case res.Settings.CountsLoss():
+		return formatBytes(bytes) + " in " + formatCountOf(frames, "packet")
+	case res.Protocol == "iperf3":
+		return formatBytes(bytes)
 	}
-	return "frame"
+	return formatBytes(bytes) + " in " + formatCountOf(frames, "frame")
 }
 
 // gates has a fact for each gate.
@@ -150,10 +153,10 @@ func flowSection(res *speedtest.Result, direction speedtest.Direction, flow *spe
 		if sent.Source != stats.Local && !res.Success {
 			offered += ", at the last report"
 		}
-		s.addf("sent", "%s in %s%s", formatBytes(sent.Bytes), formatCountOf(sent.Packets, frameNoun(res.Settings)), offered)
+		s.addf("sent", "%s%s", describeAmount(sent.Bytes, sent.Packets, res), offered)
 	}
 	if flow.Receiver.Source != "" {
-		s.addReceiver(flow.Receiver, res.Settings, res.Success)
+		s.addReceiver(flow.Receiver, res)
 	}
 	s.addStall(flow.LongestStall)
 	if path := flow.Path; path != nil {
@@ -205,17 +208,17 @@ func streamFlow(stream speedtest.Stream, direction speedtest.Direction) *speedte
 	return stream.Download
 }
 
-func (s *section) addReceiver(got stats.Received, settings speedtest.Settings, final bool) {
-	notes := ""
+func (s *section) addReceiver(got stats.Received, res *speedtest.Result) {
+	settings, notes := res.Settings, ""
 	if settings.Verify {
 		notes = fmt.Sprintf(", %s intact, %s damaged", formatCount(got.Valid), formatCount(got.ValidationErrors))
 	}
 	if got.Source == stats.PlainPeer || got.Source == stats.IPerf3Peer {
 		notes += ", by the peer's own count"
-	} else if got.Source == stats.Peer && !final {
+	} else if got.Source == stats.Peer && !res.Success {
 		notes += ", at the last report"
 	}
-	s.addf("received", "%s in %s%s", formatBytes(got.Bytes), formatCountOf(got.Packets, frameNoun(settings)), notes)
+	s.addf("received", "%s%s", describeAmount(got.Bytes, got.Packets, res), notes)
 	if settings.Mode != speedtest.UDP {
 		return
 	}
