@@ -149,6 +149,17 @@ func TestAnErrorInPlaceOfTheResultsIsNamed(t *testing.T) {
 	})
 }
 
+// A stock server then reports what came in the warm-up.
+func TestATestThatEndsInItsWarmupHasNoRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		res, err := against(t, speedtest.Config{Warmup: 5 * time.Second, Timeout: 7 * time.Second, OnStart: func() { time.Sleep(4 * time.Second) }},
+			reporting(`"id":1,"bytes":200000,"end_time":3`))
+		if err == nil || res.Upload.Rate != 0 || res.Upload.Receiver.Bytes != 0 {
+			t.Errorf("%v, with %+v", err, res.Upload)
+		}
+	})
+}
+
 // Version 3.21 counts a block only once it has all of it.
 func TestAcknowledgmentsCompleteTheLastBlock(t *testing.T) {
 	if runtime.GOOS != "linux" {

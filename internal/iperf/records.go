@@ -14,11 +14,15 @@ func (t *test) records(err error) []measure.Line {
 	for i := range records {
 		records[i] = measure.Line{Role: t.role, Stream: i}
 	}
+	// A test that was cut short at once may have counted only a burst. One that ended in its
+	// warm-up measured nothing, whatever a stock peer says.
+	glimpse := err != nil && t.stopped-t.measuredFrom() < longTail
+	whole := measure.Completion{SentAll: t.exchanged && !glimpse, Final: t.exchanged}
 	for _, s := range t.streams {
-		if !s.stopped {
+		if !s.stopped || t.omitting {
 			continue
 		}
-		r, whole := &records[s.index], measure.Completion{SentAll: t.exchanged, Final: t.exchanged}
+		r := &records[s.index]
 		own := s.record.Local
 		if s.sends {
 			own.Receiving, r.Peer.Receiving = r.Local.Receiving, s.peer.Receiving
