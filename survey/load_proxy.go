@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest"
-	"github.com/speedtest/speedtest/stats"
 )
 
 // A proxy near the client takes megabytes of each stream at once, and a slow link then needs
@@ -26,11 +25,6 @@ const (
 	drainsAtOnce = 500 * speedtest.MbitPerSecond
 )
 
-// endsShort reports whether the sender's connection clearly ends before the server.
-func endsShort(hop *stats.Path, rtt time.Duration) bool {
-	return hop.MinRTT < rtt/2 && rtt-hop.MinRTT > drainedMargin
-}
-
 // sizeUploads returns about how many bytes the path uploads in a load's time. It returns 0 if
 // there is no proxy on the way, the path is fast, or the trials fail.
 func (s *surveyor) sizeUploads(ctx context.Context, config speedtest.Config) int64 {
@@ -42,8 +36,11 @@ func (s *surveyor) sizeUploads(ctx context.Context, config speedtest.Config) int
 	config.Direction, config.OnInterval = speedtest.Upload, nil
 	for config.Bytes = firstTrialBytes * int64(config.Streams); config.Bytes <= most; {
 		t := s.fillQueues(ctx, config)
-		if t.err != nil && !errors.Is(t.err, errTooLittle) || t.Upload.Path != nil && rtt > 2*drainedMargin && !endsShort(t.Upload.Path, rtt) {
+		if t.err != nil && !errors.Is(t.err, errTooLittle) {
 			return 0
+		}
+		if hop := t.Upload.Path; hop != nil && hop.MinRTT >= max(time.Millisecond, rtt/2) {
+			return 0 // the client's own connection covers most of the way
 		}
 		took := t.Upload.Elapsed
 		if t.Upload.Rate >= drainsAtOnce && took >= enough/4 {

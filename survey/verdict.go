@@ -218,7 +218,7 @@ func (j *judge) whyUnfilled(flow Flow) string {
 		return "the sender's congestion control could not be chosen"
 	case sock.IsBBR(hop.Congestion):
 		return "the sender could not be switched from BBR, which avoids filling queues"
-	case endsShort(hop, rtt):
+	case hop.MinRTT < rtt/2 && rtt-hop.MinRTT > drainedMargin:
 		return "a proxy or tunnel carried the load most of the way with a congestion control of its own"
 	case capacity != nil && flow.Rate < farBelow*capacity.Rate:
 		return "the streams did not fill the path"
