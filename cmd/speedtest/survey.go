@@ -114,7 +114,7 @@ func (c *surveyCmd) path(ctx context.Context, con *console) (path survey.Path, e
 		return path, err
 	}
 	forUDP := c.dialFlags
-	forUDP.Nagle = false
+	forUDP.Nagle, forUDP.MSS = false, 0
 	path.Datagrams, err = forUDP.dialer(ctx, address, true)
 	return path, err
 }

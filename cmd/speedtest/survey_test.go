@@ -16,7 +16,7 @@ func TestSurveyIsSavedJudgedAndShownAgain(t *testing.T) {
 	t.Parallel()
 	_, address := startServer(t, "--max-rate", "50M")
 	page := filepath.Join(t.TempDir(), "survey.html")
-	out := execute(t, "survey", address, "-J", "-t", "1", "--max-bytes", "64M", "--min-download", "1G", "--min-rate", "1k", "--html", page).
+	out := execute(t, "survey", address, "-J", "-t", "1", "--nagle", "--max-bytes", "64M", "--min-download", "1G", "--min-rate", "1k", "--html", page).
 		expect(exitFailed, `--min-download: download rate .* is below the minimum of 1 Gbit/s`)
 	saved, err := report.ReadAny(strings.NewReader(out.stdout))
 	res, _ := saved.(*survey.Result)
@@ -38,7 +38,7 @@ func TestSurveyIsSavedJudgedAndShownAgain(t *testing.T) {
 	execute(t, "report", file, "--min-datagram", "1200", "--html", page).expect(exitOK, `met +upload datagram size`)
 	execute(t, "report", file, "--min-datagram", "1M").expect(exitFailed, `--min-datagram: download datagram size`)
 	execute(t, "report", file, "--csv").expect(exitUsage, `is a survey`)
-	execute(t, "report", file, file).expect(exitUsage, `not the result of one`)
+	execute(t, "report", file, file).expect(exitUsage, `cannot be shown side by side`)
 }
 
 func TestInterruptedSurveyPrintsWhatItHas(t *testing.T) {
