@@ -93,6 +93,9 @@ func PingTable(rows []PingRow, columns, lines int) []string {
 		nameWidth = max(nameWidth, cellsOf(r.name()))
 	}
 	figures, room := fitColumns(columns, min(nameWidth, leastNameWidth, columns/2))
+	if slices.ContainsFunc(rows, func(r PingRow) bool { return r.Latest != nil }) {
+		figures[len(figures)-1].heading = "Latest"
+	}
 	if columns > 0 {
 		nameWidth = max(min(nameWidth, room), 1)
 	}

@@ -117,7 +117,7 @@ func TestPingTableFitsAnyScreenAndKeepsTheWorst(t *testing.T) {
 		t.Error(short)
 	}
 	rows[0].OverStream = true
-	if narrow := report.PingTable(rows[:1], 30, 0); !regexp.MustCompile(`^Target +Loss +Status fine +- +1 ms$`).MatchString(strings.Join(narrow, " ")) {
+	if narrow := report.PingTable(rows[:1], 30, 0); !regexp.MustCompile(`^Target +Loss +Latest fine +- +1 ms$`).MatchString(strings.Join(narrow, " ")) {
 		t.Errorf("%q", narrow)
 	}
 }

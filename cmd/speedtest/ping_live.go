@@ -25,7 +25,7 @@ const (
 )
 
 // A liveTable redraws the targets of a ping in place. Between draws the cursor rests at the
-// top of the table, so a terminal that is resized, and wraps the rows anew, leaves none behind.
+// top of the table, so rows that a resized terminal has wrapped anew are still drawn over.
 type liveTable struct {
 	mu             sync.Mutex
 	screen, stderr io.Writer
