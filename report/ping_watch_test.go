@@ -66,7 +66,7 @@ func TestAWeekOfProbesStaysSmallAndKeepsItsOneBadMinute(t *testing.T) {
 	var sent, lost int64
 	var end time.Duration
 	for _, i := range res.Intervals {
-		holds := func(second time.Duration) bool { return i.Start <= second*time.Second && second*time.Second < i.End }
+		holds := func(second float64) bool { return i.Start.Seconds() <= second && second < i.End.Seconds() }
 		if i.Start != end || (i.Received < i.Sent) != (holds(outage) || holds(outage+59)) || (i.RTT.Max == 2*time.Second) != holds(spike) || (i.RTT.P50-21*time.Millisecond).Abs() > 300*time.Microsecond {
 			t.Errorf("after %v: %+v with %+v", end, i, i.RTT)
 		}
@@ -198,7 +198,7 @@ func TestPingsOfTheFirstReleaseOpen(t *testing.T) {
 		t.Errorf("%+v", log)
 	}
 	// Without the probes, as -J saved it, only the distribution is known.
-	log = readPingLog(t, string(saved[bytes.Index(saved, []byte(`{"event":"result"`)):]))
+	log = readPingLog(t, regexp.MustCompile(`.*"probe".*\n`).ReplaceAllString(string(saved), ""))
 	if page := pingPage(t, log.Results...); !strings.Contains(page, "a: latency distribution") || strings.Contains(page, "round-trip time") {
 		t.Error(page)
 	}

@@ -87,8 +87,8 @@ func TestAPingsP99IsMissedForOutagesAndNotForScatteredLoss(t *testing.T) {
 			link := netsim.Link{Delay: 5 * ms}
 			path := symmetric(link)
 			dialer := serveDatagrams(t, new(speedtest.Server), path)
-			for i := range time.Duration(5) { // each takes one probe
-				interrupt(path, link, link, netsim.OutageSilent, 0, (10*i+5)*time.Second-500*ms, time.Second)
+			for i := range 5 { // each takes one probe
+				interrupt(path, link, link, netsim.OutageSilent, 0, time.Duration(10*i+5)*time.Second-500*ms, time.Second)
 			}
 			if outage > 0 {
 				interrupt(path, link, link, netsim.OutageSilent, 0, 70*time.Second, outage)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/speedtest/speedtest"
@@ -75,7 +76,7 @@ func (c *reportCmd) showPings(con *console, saved *report.PingLog) error {
 	}
 	var failures []error
 	if c.gateFlags != (gateFlags{}) {
-		missed := judgePings(c.gateFlags.bounds(), saved.Results)
+		missed := judgePings(c.bounds(), saved.Results)
 		if exitCode(missed) == exitUsage {
 			return missed
 		}
@@ -89,6 +90,12 @@ func (c *reportCmd) showPings(con *console, saved *report.PingLog) error {
 	}
 	if saved.Damaged > 0 {
 		con.notef("damaged lines left out: %d", saved.Damaged)
+	}
+	// Only a count of local drops, which needs Linux, shows that the first release used datagrams.
+	if c.MaxLoss != nil && slices.ContainsFunc(saved.Results, func(res report.PingResult) bool {
+		return res.Success && res.Protocol == "" && res.LocalDrops == nil && res.Lost == 0
+	}) {
+		con.notef("--max-loss: version 0.1.0 did not save whether a ping used datagrams; on a stream, loss is always 0%%")
 	}
 	err = printPings(con, pingPrinter(con.stdout, c.JSON || c.JSONLines, c.CSV), c.forPrograms(), saved.Results)
 	return errors.Join(err, html.writePings(saved.Results), errors.Join(failures...))
