@@ -14,7 +14,7 @@ import (
 
 // PingHTML writes pings as one web page, of the kind that [HTML] writes. It charts each
 // target's round trip and loss, all on one time axis. If a target was pinged several times,
-// each of those runs is one step of its charts, and the figures are those of the last.
+// its charts cover all those runs, and the figures are those of the last.
 func PingHTML(w io.Writer, results []PingResult) error {
 	p := page{Title: "Ping", Noun: "ping", Hosts: pingHosts(results)}
 	targets := groupByTarget(results)
@@ -95,12 +95,20 @@ func joinRuns(runs []PingResult) pingedTarget {
 		return t
 	}
 	t.since, t.timeline = runs[0].Start, nil
+	var wholeRuns []speedtest.LatencyInterval
+	var watched time.Duration
 	for _, run := range runs {
-		t.timeline = append(t.timeline, speedtest.LatencyInterval{
+		wholeRuns = append(wholeRuns, speedtest.LatencyInterval{
 			Start: min(run.Start.Sub(t.since), farthest), Sent: run.Received + run.Lost, Received: run.Received, RTT: run.RTT,
 		})
+		for _, i := range (pingedTarget{since: run.Start, timeline: run.Intervals}).timelineFrom(t.since) {
+			t.timeline, watched = append(t.timeline, i), watched+i.End-i.Start
+		}
 	}
-	t.timeline = closeGaps(t.timeline)
+	// Short runs that are far apart would be too thin to see, so each becomes one step.
+	if watched <= wholeRuns[len(runs)-1].Start/2 {
+		t.timeline = closeGaps(wholeRuns)
+	}
 	return t
 }
 

@@ -113,7 +113,7 @@ func (r *pingReader) read(text []byte) error {
 	case head.Event == probeEvent:
 		return r.readProbe(head.PingTarget, text, head.RTT != nil)
 	case head.Event != "" && head.Event != resultEvent:
-		return nil
+		return fmt.Errorf(`its key "event" holds %q, not %q or %q`, head.Event, probeEvent, resultEvent)
 	case head.Success == nil:
 		return missingKey("success")
 	}

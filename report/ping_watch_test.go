@@ -180,6 +180,7 @@ func TestAPingThatWouldMisleadIsRefused(t *testing.T) {
 		`"rtt_us.min" is negative`:            {`"min":`, `"min":-`},
 		`line 1: its key "rtt_us" is missing`: {`,"rtt_us":1000`, ``},
 		`"status" holds "gone"`:               {`"status":"lost"`, `"status":"gone"`},
+		`"event" holds "Result"`:              {`"result"`, `"Result"`},
 		`"success" is missing`:                {`"success":true,`, ``},
 	} {
 		if _, err := report.ReadAny(strings.NewReader(strings.Replace(strings.Join(lines, ""), edit[0], edit[1], 1))); err == nil || !strings.Contains(err.Error(), says) {
@@ -200,6 +201,15 @@ func TestPingsOfTheFirstReleaseOpen(t *testing.T) {
 	// Without the probes, as -J saved it, only the distribution is known.
 	log = readPingLog(t, regexp.MustCompile(`.*"probe".*\n`).ReplaceAllString(string(saved), ""))
 	if page := pingPage(t, log.Results...); !strings.Contains(page, "a: latency distribution") || strings.Contains(page, "round-trip time") {
+		t.Error(page)
+	}
+}
+
+func TestARestartedPingKeepsBothTimelines(t *testing.T) {
+	before := recorded("", probeAt(0, time.Millisecond), probeAt(1, 0), probeAt(2, time.Millisecond), probeAt(3, time.Millisecond))
+	after := recorded("", probeAt(5, time.Millisecond), probeAt(6, time.Millisecond))
+	// As one step, the first run would have lost 25%.
+	if page := pingPage(t, before.PingResult, after.PingResult); !strings.Contains(page, ">100%<") || !strings.Contains(page, ">6 s<") {
 		t.Error(page)
 	}
 }
