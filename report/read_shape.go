@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/speedtest/speedtest"
@@ -24,15 +25,20 @@ import (
 // So a key that is added to the schema must be omitempty or omitzero. The text must be
 // valid JSON.
 func checkShape(text []byte) error {
+	w := shapeWalker{Decoder: json.NewDecoder(bytes.NewReader(text))}
+	w.UseNumber()
+	_, err := w.value(&key{keys: resultKeys()})
+	return err
+}
+
+// resultKeys is worked out once, since a log may hold many results.
+var resultKeys = sync.OnceValue(func() []key {
 	keys := keysOf(reflect.TypeFor[speedtest.Result]())
 	for i := range keys {
 		keys[i].required = false // Read knows which of these matter
 	}
-	w := shapeWalker{Decoder: json.NewDecoder(bytes.NewReader(text))}
-	w.UseNumber()
-	_, err := w.value(&key{keys: keys})
-	return err
-}
+	return keys
+})
 
 // A key describes a member of an object. If it holds an object or a list of them, keys
 // describes those.
@@ -41,7 +47,6 @@ type key struct {
 	required bool
 	count    bool // it holds an int64
 	keys     []key
-	entries  int // so far, in all the lists that it has held
 }
 
 func keysOf(t reflect.Type) (keys []key) {
@@ -81,6 +86,8 @@ func (s *skipped) UnmarshalJSON(text []byte) error {
 type shapeWalker struct {
 	*json.Decoder
 	path []string
+	// entries counts those of all the lists that each key has held.
+	entries map[*key]int
 	// fewCounts is set if the object in hand has named a source that counts no repeats.
 	fewCounts bool
 }
@@ -153,8 +160,11 @@ func (w *shapeWalker) object(keys []key) error {
 }
 
 func (w *shapeWalker) list(k *key) error {
+	if w.entries == nil {
+		w.entries = map[*key]int{}
+	}
 	for i := 0; w.More(); i++ {
-		if k.entries++; k.entries > speedtest.MaxStreams && k.name != "intervals" {
+		if w.entries[k]++; w.entries[k] > speedtest.MaxStreams && k.name != "intervals" {
 			return fmt.Errorf("its key %q lists more than the %d that a test can have", w.here(), speedtest.MaxStreams)
 		}
 		w.path = append(w.path, "["+strconv.Itoa(i)+"]")

@@ -30,9 +30,8 @@ func (t *Trend) Judge(res *speedtest.Result, share float64) ([]speedtest.Gate, e
 }
 
 // JudgeLatest judges the latest result of each series, as [Trend.Judge] does. If baseline is
-// nil, each is compared with the earlier results of its own series. A series also misses a gate
-// if a later record in its log was lost, since that may have been its latest. So does a file
-// that gave no result.
+// nil, each is compared with the earlier results of its own series. A gate is also missed for
+// each log that has lost what may be a later result, and for each that gave no result at all.
 func (t *Trend) JudgeLatest(baseline *Trend, share float64) ([]speedtest.Gate, error) {
 	if err := checkShare(share); err != nil {
 		return nil, err
@@ -41,6 +40,7 @@ func (t *Trend) JudgeLatest(baseline *Trend, share float64) ([]speedtest.Gate, e
 	for _, name := range t.omitted.barren {
 		gates = append(gates, missedBecause("%s has no result that can be read", Printable(name))...)
 	}
+	doubted := map[*logReader]bool{}
 	known := cmp.Or(baseline, new(Trend)).baselines()
 	for _, h := range t.histories() {
 		var own []speedtest.Gate
@@ -49,8 +49,9 @@ func (t *Trend) JudgeLatest(baseline *Trend, share float64) ([]speedtest.Gate, e
 		} else {
 			own = known.judge(h.seriesKey, h.latest(), share)
 		}
-		if at := h.latest().position; at.log != nil && at.log.lostAt > at.line {
-			own = append(own, missedBecause("the result lost at line %d of %s may have been its latest", at.log.lostAt, Printable(at.log.name))...)
+		if p := h.latest(); p.lostLater() && !doubted[p.log] {
+			doubted[p.log] = true
+			gates = append(gates, missedBecause("%s has lost a result that may have been the latest of its series", Printable(p.log.name))...)
 		}
 		for _, gate := range own {
 			gate.Message = fmt.Sprintf("%s (%s): %s", h.path(), h.test(), gate.Message)

@@ -60,7 +60,10 @@ func (t *Trend) HTML(w io.Writer, gates []speedtest.Gate) error {
 		if view.Failing {
 			view.Latest = "FAILED"
 		} else if len(view.Rows) > 0 {
-			view.Latest = strings.TrimSuffix(view.Rows[0].Latest+" ("+view.Rows[0].Change+")", " ("+unknown+")")
+			first := view.Rows[0]
+			if view.Latest = first.Latest; first.Change != unknown {
+				view.Latest += " (change: " + first.Change + ")"
+			}
 		}
 		if i < maxCharts {
 			view.Charts = h.charts(view.Rows, x)

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
+	"time"
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/survey"
@@ -88,8 +90,10 @@ type logReader struct {
 	records, results int
 	// running has the lines on which tests began that have not ended.
 	running []int
-	// lostAt is the line of the last result that was lost, or 0.
-	lostAt int
+	// Of the results that were lost, lostStart is the latest start that can still be read, and
+	// lostLine the line of the last one that shows none.
+	lostStart time.Time
+	lostLine  int
 }
 
 // aroundRecords also lets a log be a JSON list, or be joined from files with byte-order marks.
@@ -149,10 +153,23 @@ func (l *logReader) lose(line int, text []byte, cause error) {
 	}
 	l.trend.omitted.addDamage(l.name, line, cause)
 	// A crash may leave zeros in place of a record. Other text, such as a message, was none.
-	if bytes.ContainsAny(text, "{\x00") {
-		l.lostAt = line
-		l.testEnded() // so that it is not reported twice
+	if !bytes.ContainsAny(text, "{\x00") {
+		return
 	}
+	l.testEnded() // so that it is not reported twice
+	var start time.Time
+	if found := savedStart.FindSubmatch(text); found == nil || start.UnmarshalText(found[1]) != nil {
+		l.lostLine = line
+	} else if start.After(l.lostStart) {
+		l.lostStart = start
+	}
+}
+
+var savedStart = regexp.MustCompile(`"start":\s*"([^"]+)"`)
+
+// lostLater reports whether the log of a point has lost a result that may be later.
+func (p point) lostLater() bool {
+	return p.log != nil && (p.log.lostLine > p.line || p.log.lostStart.After(p.start))
 }
 
 func (l *logReader) addPings(line int) {
@@ -189,7 +206,7 @@ func (l *logReader) finish(line int) {
 		o.addDamage(l.name, 1, errors.New("it is empty"))
 	}
 	if o.unfinished += int64(len(l.running)); len(l.running) > 0 {
-		l.lostAt = max(l.lostAt, l.running[len(l.running)-1])
+		l.lostLine = max(l.lostLine, l.running[len(l.running)-1])
 	}
 	l.first, l.running, l.pings = nil, nil, pingReader{} // points keep the reader
 }

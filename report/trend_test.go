@@ -317,11 +317,13 @@ func TestTheLatestOfEachSeriesIsJudged(t *testing.T) {
 	}{
 		{readTrend(t, steady), nil, true, "from a to tcp b:9000 (upload, TCP"},
 		{readTrend(t, `{"sch`+steady), nil, true, "meets"},
-		{readTrend(t, steady+`{"sch`), nil, false, "of log may have been its latest"},
-		{readTrend(t, steady+`{"sch`+elsewhere+elsewhere), nil, false, "of log may have been its latest"},
+		{readTrend(t, steady+`{"sch`), nil, false, "log has lost a result"},
+		{readTrend(t, steady+`{"sch`+elsewhere+elsewhere), nil, false, "log has lost a result"},
 		{readTrend(t, steady+"speedtest: a note\n"), nil, true, "meets"},
+		{readTrend(t, steady+steady[:200]), nil, true, "meets"},
+		{readTrend(t, elsewhere[:200]+steady), nil, false, "log has lost a result"},
 		{readTrend(t, "?"), nil, false, "log has no result"},
-		{readTrend(t, steady+`{"event":"start"}`), nil, false, "of log may have been its latest"},
+		{readTrend(t, steady+`{"event":"start"}`), nil, false, "log has lost a result"},
 		{readTrend(t, steady), trendOf(hourly(0, 200)), false, "misses"},
 		{trendOf(hourly(1, 85), hourly(0, 100)), nil, false, "misses the limit of 90 Mbit/s"},
 		{trendOf(hourly(0, 100)), nil, false, "no successful result"},
@@ -358,4 +360,12 @@ func FuzzTrend(f *testing.F) {
 			t.Error(gates, err)
 		}
 	})
+}
+
+func BenchmarkTrendRead(b *testing.B) {
+	log := strings.Repeat(render(b, "json", sample(10))+render(b, "lines", sample(10)), 50)
+	b.SetBytes(int64(len(log)))
+	for b.Loop() {
+		readTrend(b, log)
+	}
 }
