@@ -85,6 +85,9 @@ func (t *Trend) add(key seriesKey, p point) {
 	switch {
 	case p.start.IsZero():
 		t.omitted.undated++
+		if at := t.reading; at.log != nil {
+			at.log.lostLine = max(at.log.lostLine, at.line)
+		}
 	case !p.start.Before(t.Since):
 		if t.points == nil {
 			t.points = map[seriesKey][]point{}

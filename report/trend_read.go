@@ -263,9 +263,10 @@ func cutLists(text []byte) []byte {
 func closing(text []byte, opens, closes byte) int {
 	depth := 0
 	for i, b := range text {
-		if b == opens {
+		switch b {
+		case opens:
 			depth++
-		} else if b == closes {
+		case closes:
 			if depth--; depth == 0 {
 				return i
 			}

@@ -322,6 +322,7 @@ func TestTheLatestOfEachSeriesIsJudged(t *testing.T) {
 		{readTrend(t, steady+"speedtest: a note\n"), nil, true, "meets"},
 		{readTrend(t, steady+steady[:200]), nil, true, "meets"},
 		{readTrend(t, elsewhere[:200]+steady), nil, false, "log has lost a result"},
+		{readTrend(t, steady+`{"schema":1,"success":true}`), nil, false, "log has lost a result"},
 		{readTrend(t, "?"), nil, false, "log has no result"},
 		{readTrend(t, steady+`{"event":"start"}`), nil, false, "log has lost a result"},
 		{readTrend(t, steady), trendOf(hourly(0, 200)), false, "misses"},
