@@ -23,6 +23,8 @@ type chart struct {
 	Height         int
 	Lines          []line
 	XTicks, YTicks []tick
+	// dated is set if XTicks are dates or times of day.
+	dated bool
 }
 
 func (chart) Width() int    { return plotWidth }
@@ -34,11 +36,17 @@ type line struct{ Name, Class, Path, Band string }
 
 type tick struct{ At, Label string }
 
-// narrowLabels is how many labels fit under a chart on a phone.
-const narrowLabels = 5
+// narrowLabels is how many labels fit under a chart on a phone, and narrowDates how many dates.
+const narrowLabels, narrowDates = 5, 3
 
 // Crowded reports whether a narrow screen leaves out the label of XTicks[i].
-func (c chart) Crowded(i int) bool { return i%((len(c.XTicks)-1)/narrowLabels+1) != 0 }
+func (c chart) Crowded(i int) bool {
+	room := narrowLabels
+	if c.dated {
+		room = narrowDates
+	}
+	return i%((len(c.XTicks)-1)/room+1) != 0
+}
 
 // A series is a line of a chart over time, before it is scaled.
 type series struct {

@@ -168,7 +168,7 @@ func (h history) charts(rows []trendRow, x timeline) (charts []chart) {
 			continue
 		}
 		c := timeChart(f.title, f.height, trendSlots*time.Second, f.floor, f.format, lines)
-		if c.XTicks, lines = x.ticks, nil; len(c.Lines) > 0 {
+		if c.XTicks, c.dated, lines = x.ticks, true, nil; len(c.Lines) > 0 {
 			charts = append(charts, c)
 		}
 	}
