@@ -14,6 +14,9 @@ import (
 // The hold: the measured rate for a second, as in RFC 9097, and lower ones if that fails.
 const (
 	holdTime, minHold = time.Second, 200 * time.Millisecond
+	// The first hold gives way, down to shortHold, so as to end by holdBy. With its reports, a search
+	// then takes 4 s at a round trip of up to holdByRTT. On a longer path, holdBy grows in step.
+	shortHold, holdBy, holdByRTT = 600 * time.Millisecond, 3400 * time.Millisecond, 50 * time.Millisecond
 	// holdMargin covers the error of the measurement.
 	holdMargin = 0.002
 	// firstStep is the first reduction. Each is four times the one before, up to maxStep.
@@ -35,8 +38,8 @@ const (
 )
 
 // A sender that falls short may only be waiting for its own interface. It lacks CPU if it
-// uses busyCores, or contendedCores and cannot repeat a rate that it has reached.
-const busyCores, contendedCores = 0.75, 0.25
+// uses busyCores, or cannot repeat a rate that it has reached although no queue is in its way.
+const busyCores = 0.75
 
 // errRandomLoss means that what was taken for overload shows at lower rates too.
 var errRandomLoss = errors.New("the path loses too much at every rate to tell its capacity")
@@ -61,8 +64,11 @@ func (s *rateSearch) hold(ctx context.Context, measured *rateTrial) error {
 			if held = rate; t.capped != "" {
 				held, ceiling, limit = t.offered, t.offered, t.capped
 			}
+			if t.senderWasLimit() && (!measured.overloaded || measured.senderWasLimit()) {
+				held = min(held, t.flow.Rate) // the path has not been seen to deliver more
+			}
 			s.best = foundRate{held, limit, new(t.losses().share())}
-		} else if ceiling, limit = rate, LimitPath; !collapses {
+		} else if ceiling, limit = rate, LimitPath; !collapses && !t.senderWasLimit() {
 			// A rate above what came out of the path would hold only on a bucket that has refilled.
 			ceiling = min(rate, t.delivered/speedtest.Rate(1-s.lossBelow(rate).share()))
 		}
@@ -77,8 +83,8 @@ func (s *rateSearch) hold(ctx context.Context, measured *rateTrial) error {
 				measured, ceiling = again, again.delivered
 			}
 		}
-		if held > 0 && s.best.limit == LimitPath {
-			s.best.limit = cmp.Or(slowEnd, LimitPath)
+		if held > 0 {
+			s.best.limit = cmp.Or(slowEnd, s.best.limit)
 		}
 		switch {
 		case held > 0 && (ceiling <= held*(1+resolution) || holds >= refiningHolds || slowEnd != ""):
@@ -104,12 +110,26 @@ func (s *rateSearch) holdOnce(ctx context.Context, rate speedtest.Rate, fills, l
 		trialTerms: s.terms, offered: rate, length: holdTime, window: window, interval: (window / 6).Truncate(time.Millisecond),
 		background: base.generousShare(), maxLoss: &s.maxLoss,
 	}
+	if s.done[len(s.done)-1] == measured {
+		left := time.Duration(float64(holdBy)*max(float64(t.rtt)/float64(holdByRTT), 1)) - time.Since(s.done[0].res.Start)
+		t.length = min(max(left, shortHold), holdTime)
+	}
 	if fills {
 		t.offered = max(rate-t.reports(), rate/2)
 	}
+	unwatched := &rateTrial{offered: t.offered, length: t.length, interval: plainInterval, background: t.background}
 	if err := s.try(ctx, t); err != nil {
 		return nil, err
 	}
+	// What is seen live cannot tell a late sender from a queue.
+	if t.stopped && t.senderWasLimit() {
+		s.record(t)
+		t = unwatched
+		if err := s.try(ctx, t); err != nil {
+			return nil, err
+		}
+	}
+	t.overloaded = t.overloaded && !t.senderWasLimit()
 	losses, queued := t.losses(), t.queueGrew()
 	lossy := losses.share()-base.share() > s.maxLoss
 	t.overloaded = t.overloaded || queued || lossy && (lowerHeld || losses.above(base) >= certain || t.receiverFellShort())
@@ -166,13 +186,12 @@ func (s *rateSearch) slowEnd(measured *rateTrial) CapacityLimit {
 		}
 	}
 	for _, t := range s.done[slices.Index(s.done, measured):] {
-		// All that such a sender offered arrived, so the path was not the limit.
-		short := t.senderFellShort() && t.flow.Sender.Rate < t.delivered/keptUp
 		switch {
-		case !t.overloaded:
-		case t.receiverFellShort():
+		case t.overloaded && t.receiverFellShort():
 			return receiver
-		case short && (cores >= busyCores || t != measured && cores >= contendedCores):
+		case measured.measured && !measured.senderFellShort() && t.offered > keptUp*measured.delivered:
+			// The path was seen to be the limit, whatever befell the sender later.
+		case t.senderWasLimit() && (cores >= busyCores || t != measured && !t.overloaded):
 			return sender
 		}
 	}

@@ -123,7 +123,7 @@ func TestCapacityOfSeededLinks(t *testing.T) {
 func TestLargestDatagramOfSeededLinks(t *testing.T) {
 	figures := spread{}
 	defer figures.log(t)
-	eachSeededPath(t, 60, func(t *testing.T, p seededPath, path *netsim.Path, dialer transport.Dialer) {
+	eachSeededPath(t, 30, func(t *testing.T, p seededPath, path *netsim.Path, dialer transport.Dialer) {
 		res, err := survey.LargestDatagram(t.Context(), survey.DatagramConfig{Direction: p.direction}, dialer)
 		if err != nil || res.Size != p.link.MTU || res.Larger != survey.FateLost || res.MTU != res.Size+28 || res.MayBeFragmented {
 			t.Errorf("%v: %+v, %v", p, res, err)

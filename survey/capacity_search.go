@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/speedtest/speedtest"
@@ -94,11 +95,12 @@ func (s *rateSearch) ramp(ctx context.Context, rate speedtest.Rate) (*rateTrial,
 		// Jitter spreads the arrivals as a queue does, and chance may take several of a few datagrams.
 		share := float64(t.delivered/t.offered) * (1 + min(3*t.jitter.Seconds()/t.length.Seconds(), 0.25))
 		t.overloaded = t.overloaded && share < (rampKeptUp-0.7/math.Sqrt(max(t.losses().sent, 4)))*(1-t.background)
+		t.overloaded = t.overloaded && !s.senderHasMore(t)
 		if s.record(t); t.overloaded || t.capped != "" {
 			return t, nil
 		}
 		rate, length = rampFactor*t.offered, min(max(length, 8*t.jitter), minWindow)
-		if share < keptUp*(1-t.losses().share()) && t.flow.Timing != speedtest.TimedFromFirstWrite {
+		if share < keptUp*(1-t.losses().share()) && t.flow.Timing != speedtest.TimedFromFirstWrite && !t.senderWasLimit() {
 			rate = 2 * t.offered // a queue has begun to grow
 		}
 	}
@@ -106,7 +108,7 @@ func (s *rateSearch) ramp(ctx context.Context, rate speedtest.Rate) (*rateTrial,
 
 // measure returns a trial that overloaded the path mildly, or that reached a cap.
 func (s *rateSearch) measure(ctx context.Context, rough speedtest.Rate, factor float64) (*rateTrial, error) {
-	growth := 2.0
+	growth, lastSent := 2.0, speedtest.Rate(0)
 	for overloads := 0; ; {
 		t := &rateTrial{interval: (s.window(rough) / windowPoints).Truncate(time.Millisecond), background: s.lossBelow(rough).share()}
 		t.offered, t.window = rough*speedtest.Rate(factor/(1-t.background)), windowPoints*t.interval
@@ -116,6 +118,9 @@ func (s *rateSearch) measure(ctx context.Context, rough speedtest.Rate, factor f
 		if err := s.try(ctx, t); err != nil {
 			return nil, err
 		}
+		// A sender that is held up now and then sends more if it aims higher.
+		t.overloaded = t.overloaded && !(t.senderWasLimit() && t.flow.Sender.Rate > overloadFactor*lastSent)
+		lastSent = t.flow.Sender.Rate
 		if s.record(t); !t.overloaded {
 			if t.capped != "" {
 				return t, nil
@@ -130,7 +135,16 @@ func (s *rateSearch) measure(ctx context.Context, rough speedtest.Rate, factor f
 		end := t.curve.last()
 		refill := min(max(end.arrived/t.datagrams(t.delivered)-end.at, 0), 3*t.rtt.Seconds())
 		rough, factor = t.delivered, min(overloadFactor+refill/s.window(t.delivered).Seconds(), drainFactor)
+		if t.flow.Sender.Rate > 0 { // and a sender that falls short has to aim higher
+			factor *= min(max(float64(t.offered/t.flow.Sender.Rate), 1), 2)
+		}
+		growth, lastSent = 2, 0
 	}
+}
+
+// senderHasMore reports whether a sender that fell short still sent twice its best so far.
+func (s *rateSearch) senderHasMore(t *rateTrial) bool {
+	return t.senderWasLimit() && !slices.ContainsFunc(s.done, func(earlier *rateTrial) bool { return 2*earlier.flow.Sender.Rate > t.flow.Sender.Rate })
 }
 
 // window returns how long it takes to measure a path of some rate.

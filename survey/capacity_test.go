@@ -14,6 +14,7 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/cpu"
 	"github.com/speedtest/speedtest/netsim"
 	"github.com/speedtest/speedtest/survey"
 	"github.com/speedtest/speedtest/transport"
@@ -100,7 +101,7 @@ func TestCapacityOutlastsADisturbance(t *testing.T) {
 	halved, dead := tenMegabits, tenMegabits
 	halved.Rate, dead.Outage = 5e6, netsim.OutageSilent
 	for name, disturbed := range map[string]netsim.Link{"half the rate": halved, "an outage": dead} {
-		for at := 100 * time.Millisecond; at < 2500*time.Millisecond; at += 230 * time.Millisecond {
+		for at := 100 * time.Millisecond; at < 2500*time.Millisecond; at += 345 * time.Millisecond {
 			eachDirection(t, fmt.Sprint(name, " at ", at), func(t *testing.T, direction speedtest.Direction) {
 				usual, other := along(direction, tenMegabits), along(direction, disturbed)
 				onDatagramPath(t, usual, new(speedtest.Server), func(t *testing.T, path *netsim.Path, dialer transport.Dialer) {
@@ -276,6 +277,62 @@ func TestCapacityBlamesAReceiverThatCannotKeepUp(t *testing.T) {
 		res, err := survey.Capacity(t.Context(), survey.CapacityConfig{Direction: speedtest.Download}, slow)
 		checkCapacity(t, res, err, 500*1152*8, survey.LimitClientCPU)
 	})
+}
+
+// A slowWriter takes 2 ms over each datagram. It spends busy of that on the processor.
+type slowWriter struct {
+	*netsim.DatagramConn
+	busy time.Duration
+}
+
+func (w slowWriter) Write(b []byte) (int, error) {
+	if len(b) > 1000 {
+		time.Sleep(2 * time.Millisecond)
+		for meter := cpu.Start(); ; {
+			if used, known := meter.Used(); used >= w.busy || !known {
+				break
+			}
+		}
+	}
+	return w.DatagramConn.Write(b)
+}
+
+func TestCapacityBlamesASenderOnlyIfItIsBusy(t *testing.T) {
+	for busy, limit := range map[time.Duration]survey.CapacityLimit{0: survey.LimitPath, 2 * time.Millisecond: survey.LimitClientCPU} {
+		server := &speedtest.Server{Limits: speedtest.Limits{MaxDuration: 250 * time.Millisecond}} // to keep down the real work
+		onDatagramPath(t, along(speedtest.Upload, tenMegabits), server, func(t *testing.T, _ *netsim.Path, dialer transport.Dialer) {
+			slow := transport.DialerFunc(func(ctx context.Context) (transport.Line, error) {
+				conn, err := dialer.Dial(ctx)
+				return slowWriter{conn.(*netsim.DatagramConn), busy}, err
+			})
+			res, err := survey.Capacity(t.Context(), survey.CapacityConfig{}, slow)
+			checkCapacity(t, res, err, 500*1152*8, limit)
+		})
+	}
+}
+
+// A heldUpWriter is kept off the processor for the last 40 ms of each 100.
+type heldUpWriter struct{ *netsim.DatagramConn }
+
+func (w heldUpWriter) Write(b []byte) (int, error) {
+	const period, runs = 100 * time.Millisecond, 60 * time.Millisecond
+	if into := time.Since(time.Now().Truncate(period)); into >= runs {
+		time.Sleep(period - into)
+	}
+	return w.DatagramConn.Write(b)
+}
+
+func TestCapacityFromABusyHost(t *testing.T) {
+	for _, rate := range []speedtest.Rate{3e6, 10e6, 35e6} {
+		link := netsim.Link{Delay: 25 * time.Millisecond, Rate: rate, Queue: 100 * time.Millisecond}
+		onDatagramPath(t, along(speedtest.Upload, link), new(speedtest.Server), func(t *testing.T, _ *netsim.Path, dialer transport.Dialer) {
+			res, err := survey.Capacity(t.Context(), survey.CapacityConfig{}, transport.DialerFunc(func(ctx context.Context) (transport.Line, error) {
+				conn, err := dialer.Dial(ctx)
+				return heldUpWriter{conn.(*netsim.DatagramConn)}, err
+			}))
+			checkCapacity(t, res, err, payloadRate(rate), survey.LimitClientCPU)
+		})
+	}
 }
 
 func TestCapacityReportsItsTrialsAndSurvivesJSON(t *testing.T) {

@@ -26,6 +26,8 @@ const (
 	// maxGrowth is the most that the delay may rise in a trial that holds. It is RFC 9097's
 	// lower threshold.
 	maxGrowth = 30 * time.Millisecond
+	// lateBurst is the most lateness that a sender makes up for, and so queues.
+	lateBurst = 50 * time.Millisecond
 	// statusBytes is about the size of each of the sender's own reports.
 	statusBytes = 80
 	// fewDatagrams in an interval give its rate to about a twentieth.
@@ -201,13 +203,18 @@ func (t *rateTrial) arrivalTime() time.Duration {
 	return max(t.flow.Elapsed-max(t.rtt-t.flow.Elapsed/19, 0), t.flow.Sender.Elapsed)
 }
 
-// queueGrew reports whether the delay rose by much, or was still rising at the end.
+// queueGrew reports whether the delay rose by much, or was still rising at the end. A curve
+// also falls behind if the sender is late, which a whole trial's times tell apart.
 func (t *rateTrial) queueGrew() bool {
-	if len(t.curve) < minCurve {
-		allowed := time.Duration(steadyShare*float64(t.length)+1e9/t.datagrams(t.offered)) + 3*t.jitter
-		return t.arrivalTime()-t.flow.Sender.Elapsed > allowed || t.senderFellShort()
+	offered := t.datagrams(t.offered)
+	allowed := time.Duration(steadyShare*float64(t.length)+1e9/offered) + 3*t.jitter
+	if t.senderWasLimit() {
+		allowed += lateBurst
 	}
-	offered, slack, end := t.datagrams(t.offered), t.countError(0), t.curve.last()
+	if queued := t.stopped || t.arrivalTime()-t.flow.Sender.Elapsed > allowed; !queued || len(t.curve) < minCurve {
+		return queued
+	}
+	slack, end := t.countError(0), t.curve.last()
 	rising := func(c arrivalCurve) bool { return c.slope(passed) < (1-steadyShare)*offered-slack/c.seconds() }
 	return offered*end.at-passed(end) > offered*maxGrowth.Seconds()+slack ||
 		rising(t.curve.tail(end.at/2)) && rising(t.curve.tail(end.at/4))
@@ -217,10 +224,19 @@ func (t *rateTrial) queueGrew() bool {
 // idles after each drop, and so delivers less than it can. Only a slow path can be seen to.
 func (t *rateTrial) foundNoQueue() bool {
 	offered := t.datagrams(t.offered + t.reports())
-	return t.overloaded && len(t.curve) > 0 && offered < 5000 && t.curve.absorbed(offered, t.datagrams(t.delivered)) < 1.5
+	return t.overloaded && len(t.curve) > 0 && !t.senderWasLimit() && offered < 5000 && t.curve.absorbed(offered, t.datagrams(t.delivered)) < 1.5
 }
 
-func (t *rateTrial) senderFellShort() bool { return hasFinding(t.res, speedtest.FindingSenderShort) }
+func (t *rateTrial) senderFellShort() bool {
+	return t.flow.Sender.Rate > 0 && t.flow.Sender.Rate < (1-2*steadyShare)*t.offered
+}
+
+// senderWasLimit reports whether the sender fell short of the rate, and the path delivered
+// about all that it did send. It lacked CPU, or waited for its own interface.
+func (t *rateTrial) senderWasLimit() bool {
+	sent, delivered := t.flow.Sender.Rate, max(t.delivered, t.flow.Rate)
+	return t.senderFellShort() && t.losses().share() < t.background+1-keptUp && rampKeptUp*sent*speedtest.Rate(1-t.background) < delivered
+}
 
 // receiverFellShort reports whether datagrams were lost to the receiver's own socket.
 func (t *rateTrial) receiverFellShort() bool {

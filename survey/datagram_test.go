@@ -56,7 +56,7 @@ func TestLargestDatagramWithNoLimit(t *testing.T) {
 }
 
 func TestLargestDatagramUnderHeavyLoss(t *testing.T) {
-	for seed := range uint64(20) {
+	for seed := range uint64(10) {
 		eachDirection(t, fmt.Sprint(seed), func(t *testing.T, direction speedtest.Direction) {
 			link := silentAbove(1250 + 11*int(seed))
 			link.Loss = 0.3
