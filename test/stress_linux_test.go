@@ -36,7 +36,7 @@ var (
 	stressCgroup = flag.String("stress-cgroup", "", "the directory of a cgroup to put TestStress's servers in")
 )
 
-// statedMemory is the total in docs/server.md.
+// statedMemory is the total in docs/limits.md.
 const statedMemory = 800 << 20
 
 // A siege is some of the worst clients that the default limits admit, all at once. Each has

@@ -10,7 +10,7 @@ import (
 
 const (
 	// spareMemory is the most heap that a server holds outside --max-memory: large buffers,
-	// random bytes, lines that are not running, and output. docs/server.md has the table.
+	// random bytes, lines that are not running, and output. docs/limits.md has the table.
 	spareMemory = (64 + 64 + 100 + 32) << 20
 	// usualSpare is the large buffers alone. Garbage must not fill the room of the rest,
 	// since a TCP server's kernel buffers come on top.
