@@ -94,7 +94,7 @@ func newMesh(t *testing.T, name string) mesh {
 		launch(t, m.command(node, append([]string{binary}, words(serve)...)...)).await("Listening on")
 		// CUBIC fills queues, so that overlaps cost the pings packets too.
 		launch(t, m.command(node, binary, "exporter", "--listen", meshIP(host)+":9516", "--allow", "10.88.0.0/16",
-			"--module", "default=-t 2 -C cubic", "--module", "ping=ping -t 200ms -i 2ms --connect-timeout 1")).await("Listening on")
+			"--module", "default=-t 2 -C cubic", "--module", "ping=ping -t 300ms -i 5ms -l 600 --connect-timeout 1")).await("Listening on")
 	}
 	m.join("1", "3", 101)
 	m.do("1", "ip route add %s via 10.88.101.2 src %s", meshIP(3), meshIP(1))
@@ -195,7 +195,7 @@ func TestMeshAlertsNameOnlyTheBadLink(t *testing.T) {
 	subtests := map[string]func(*testing.T){}
 	for alert, tbf := range map[string]string{
 		"SpeedtestPathSlow":  "rate 3mbit burst 8k latency 20ms",
-		"SpeedtestPathLossy": "rate 250kbit burst 2k limit 2k", // less than a ping sends
+		"SpeedtestPathLossy": "rate 250kbit burst 2k limit 2k", // a third of what a ping sends
 	} {
 		subtests[alert] = func(t *testing.T) {
 			m := newMesh(t, alert)
@@ -228,7 +228,12 @@ func (m mesh) expectOnly(alert string, degraded float64) {
 		}
 	}
 	if named != 2 {
-		t.Errorf("%s named %d of the link's two directions", alert, named)
+		t.Errorf("%s named %d of the link's two directions, whose readings were:", alert, named)
+		for _, s := range m.history(`{__name__=~"speedtest_(bytes_per_second|rtt_loss_ratio|failure)"}`) {
+			if s.onOwnLink() {
+				t.Logf("%4.0f s: %v %v", s.at-degraded, s.labels, s.value)
+			}
+		}
 	}
 	for where, count := range m.overlaps() {
 		t.Logf("overlaps %s: %d", where, count)

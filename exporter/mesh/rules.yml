@@ -24,12 +24,13 @@ groups:
       - record: target:speedtest_bytes_per_second:second_slowest
         expr: min by (target) (path:speedtest_bytes_per_second:best unless bottomk by (target) (1, path:speedtest_bytes_per_second:best))
 
-      # Three pings in four were at least this bad.
+      # Three pings in four were at least this bad. On a very lossy path, many fail outright.
       - record: path:speedtest_rtt_loss_ratio:p25
         expr: |
           max by (source, target) (
             quantile_over_time(0.25, speedtest_rtt_loss_ratio{job="speedtest_mesh_ping"}[10m])
-              and count_over_time(speedtest_rtt_loss_ratio{job="speedtest_mesh_ping"}[10m]) >= 12
+              and count_over_time(speedtest_rtt_loss_ratio{job="speedtest_mesh_ping"}[10m]) >= 4
+              and on (source, target) count_over_time(probe_success{job="speedtest_mesh_ping"}[10m]) >= 12
           )
 
       # A path is slow if it has lost half of its usual rate, or if it has under half

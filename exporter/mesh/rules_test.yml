@@ -61,6 +61,9 @@ tests:
       - {series: 'speedtest_rtt_loss_ratio{job="speedtest_mesh_ping", source="a", target="b"}', values: 0x19 0.03x39}
       - {series: 'speedtest_rtt_loss_ratio{job="speedtest_mesh_ping", source="a", target="c"}', values: 0x6 0.4x12 0x6 0.4x12 0x6 0.4x12}
       - {series: 'speedtest_rtt_loss_ratio{job="speedtest_mesh_ping", source="a", target="new"}', values: _x45 0.4x13}
+      - {series: 'probe_success{job="speedtest_mesh_ping", source="a", target="b"}', values: 1x59}
+      - {series: 'probe_success{job="speedtest_mesh_ping", source="a", target="c"}', values: 1x59}
+      - {series: 'probe_success{job="speedtest_mesh_ping", source="a", target="new"}', values: _x45 1x13}
     alert_rule_test:
       - {eval_time: 20m, alertname: SpeedtestPathLossy, exp_alerts: []}
       - eval_time: 29m
@@ -68,6 +71,18 @@ tests:
         exp_alerts:
           - exp_labels: {source: a, target: b, severity: warning}
             exp_annotations: {summary: Most pings between a and b lose 3% or more.}
+
+  - name: A path so lossy that most pings fail is named too
+    interval: 30s
+    input_series:
+      - {series: 'speedtest_rtt_loss_ratio{job="speedtest_mesh_ping", source="a", target="b"}', values: 0.8 _x3 0.8 _x3 0.8 _x3 0.8 _x3 0.8 _x3 0.8 _x3 0.8 _x3 0.8 _x3}
+      - {series: 'probe_success{job="speedtest_mesh_ping", source="a", target="b"}', values: 1 0x2 1 0x2 1 0x2 1 0x2 1 0x2 1 0x2 1 0x2 1 0x2}
+    alert_rule_test:
+      - eval_time: 14m
+        alertname: SpeedtestPathLossy
+        exp_alerts:
+          - exp_labels: {source: a, target: b, severity: warning}
+            exp_annotations: {summary: Most pings between a and b lose 80% or more.}
 
   - name: A path is down only when no ping is answered
     interval: 30s
