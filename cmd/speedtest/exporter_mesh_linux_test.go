@@ -17,7 +17,7 @@ import (
 	"github.com/speedtest/speedtest/internal/testpeer"
 )
 
-var meshTime = flag.Duration("mesh", 0, "how long to run the shipped mesh on a real Prometheus; 8m or more")
+var meshTime = flag.Duration("mesh", 0, "how long to run the shipped mesh on a real Prometheus; 12m gives enough overlaps")
 
 // A mesh is five hosts at two sites. Each has a link to its site's router, and the routers
 // share one uplink. Hosts 1 and 3 reach each other by a link of their own.
@@ -184,7 +184,7 @@ func (m mesh) logSpoiled(what, selector string, spoiled func(float64) bool) {
 
 func TestMeshAlertsNameOnlyTheBadLink(t *testing.T) {
 	if *meshTime == 0 {
-		t.Skip("it needs root and -mesh 8m")
+		t.Skip("it needs root and -mesh 12m")
 	}
 	if deadline, ok := t.Deadline(); ok && time.Until(deadline) < *meshTime+time.Minute {
 		t.Fatal("give a longer -timeout: one that cuts the test short leaves its namespaces and programs behind")
