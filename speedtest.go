@@ -1,9 +1,11 @@
 // Package speedtest measures any path that a Go program can open: throughput,
 // loss, jitter, latency, and whether the bytes arrive intact.
 //
-// A [Server] answers on any [net.Listener], [net.PacketConn] or single line. A
-// [Client] opens its lines with a [transport.Dialer], so the path may be plain
-// TCP or UDP, TLS, QUIC, a proxy, or a tunnel of the caller's own:
+// A test runs over lines. A line is one open connection between a client and a
+// server, and can be any [io.ReadWriteCloser]. A [Server] answers on a
+// [net.Listener], a [net.PacketConn] or a single line. A [Client] opens its lines
+// with a [transport.Dialer], so the path may be TCP, UDP, TLS, QUIC, a proxy, or
+// your own tunnel:
 //
 //	client, err := speedtest.NewClient(speedtest.Config{Verify: true}, transport.TCP(addr))
 //	if err != nil {
@@ -12,12 +14,14 @@
 //	res, err := client.Run(ctx)
 //	fmt.Println(res.Upload.Rate)
 //
-// A rate in a [Result] is the receiver's: a test ends when the receiver has
-// seen its end, however deep the buffers on the way. What could not be measured
-// is absent, never zero.
+// The rates in a [Result] are measured by the receiver. A test ends when the last
+// data has arrived, however deep the buffers on the way. A figure that could not
+// be measured is absent, never zero. [Ping] measures latency without load.
 //
-// The protocol is WaterWall's SPT1, so WaterWall works as the other end. Two
-// ends from this package extend it; a peer that does not is called plain.
+// The protocol is SPT1, the speed-test protocol of the WaterWall tunnel, so
+// WaterWall can be the other end. When both ends use this package, they use an
+// extension that supports more kinds of test. A peer without the extension is
+// called a plain peer.
 package speedtest
 
 import (

@@ -1,11 +1,12 @@
 // Package frame encodes and decodes SPT1, WaterWall's speed-test protocol, and
-// makes and checks its payloads. It uses no sockets and no clock.
+// generates and verifies its payloads. It uses no sockets and no clock.
 //
-// A frame is a [Header] and a body. A stream carries frames back to back, and a
-// datagram carries one. docs/protocol.md specifies the bytes.
+// A frame is one message of the protocol: a [Header] followed by a body. A byte
+// stream carries frames back to back, and a datagram carries one frame.
+// docs/protocol.md specifies the format.
 //
-// Running a test needs only the sizes, such as [HeaderSize]. The codec and
-// [Payload] serve to write a peer or to inspect traffic.
+// Use this package to write your own peer or to inspect traffic. To run a test,
+// you need at most its size constants, such as [HeaderSize].
 package frame
 
 import (

@@ -1,17 +1,19 @@
-// Package iperf3 speaks iperf3's protocol, in both roles, with the settings, limits and
-// results of package speedtest.
+// Package iperf3 is a client and a server for iperf3's protocol. Both use the
+// settings, limits and results of package speedtest.
 //
-// A client reaches an iperf3 server through any dialer:
+// [NewClient] tests against an iperf3 server, through any dialer:
 //
 //	client, err := iperf3.NewClient(speedtest.Config{}, transport.TCP("host:5201"), nil)
 //
-// A server answers many stock clients at once, beside its own:
+// [Serve] lets a [speedtest.Server] answer many ordinary iperf3 clients at once, in
+// addition to its speedtest clients:
 //
 //	go iperf3.Serve(server, ln, packets)
 //
-// The protocol has no verification, probes, exchanges or key, and asking for one is an
-// error. A receiver stops counting when it is told to, so what is still on its way is
-// neither received nor lost.
+// iperf3's protocol has no payload verification, latency probes, request-and-reply
+// workloads or shared key, so asking for any of those is an error. The receiver stops
+// counting when it is told that the test is over. Data that is still in flight then
+// counts as neither received nor lost.
 package iperf3
 
 import (

@@ -1,9 +1,10 @@
 // Package linetest tests and benchmarks a proxy, multiplexer or tunnel from
 // go test.
 //
-// [Proxy] holds a proxy to rules of behaviour, such as passing a half-close on,
-// pushing back and leaking nothing. It scripts the target, and starts a new proxy
-// for each rule. [DatagramProxy] does the same for UDP.
+// [Proxy] checks that a proxy follows rules of behaviour: for example, that it
+// forwards a half-close, applies back-pressure and leaks nothing. It plays both
+// the client and the target, and starts a new proxy for each rule.
+// [DatagramProxy] does the same for UDP.
 //
 //	func TestRelay(t *testing.T) {
 //		linetest.Proxy(t, func(t *testing.T, target string) transport.Dialer {
@@ -11,19 +12,21 @@
 //		}, linetest.ProxyOptions{})
 //	}
 //
-// For load, get a dialer whose lines cross the tunnel and end at a speed test
-// server. [Listen] gives an address for a proxy to point at, [Serve] and
-// [ServePacket] serve the tunnel's own far end, and [Pairs] suits a tunnel that
-// yields both ends of a line at once. Then one call does the rest:
+// [Check] sends verified traffic through a tunnel. It needs a dialer whose
+// connections, called lines, cross the tunnel and end at a speedtest server.
+// [Listen] starts a server and returns an address for a proxy to forward to.
+// [Serve] and [ServePacket] start a server on the tunnel's own listener or socket.
+// [Pairs] is for a tunnel that creates both ends of a line at once.
 //
 //	func TestRelayUnderLoad(t *testing.T) {
 //		relay := startRelay(t, linetest.Listen(t))
 //		linetest.Check(t, transport.TCP(relay), linetest.Options{})
 //	}
 //
-// [Benchmark], [Overhead] and [BenchmarkDial] do the same for go test -bench, and
-// [Conform] holds a line of the caller's own to the contract of [transport.Line].
+// [Benchmark], [Overhead] and [BenchmarkDial] take the same kind of dialer, and
+// measure the tunnel under go test -bench. [Conform] checks that your own
+// connection type keeps the contract of [transport.Line].
 //
-// A tunnel that stalls fails the test and never hangs it. The functions that
-// fail a test must be called from its goroutine, as [testing.T.Fatal] must.
+// A tunnel that stalls fails the test instead of hanging it. Like
+// [testing.T.Fatal], these functions must be called from the test's goroutine.
 package linetest

@@ -1,6 +1,7 @@
 package linetest_test
 
 import (
+	"fmt"
 	"io"
 	"net"
 	"testing"
@@ -20,6 +21,23 @@ var (
 func openTunnel() (client, server net.Conn, err error) {
 	client, server = net.Pipe()
 	return client, server, nil
+}
+
+// This sends 64 KiB each way through a tunnel, and verifies every byte.
+func Example() {
+	test := func(tb testing.TB) {
+		res := linetest.Check(tb, linetest.Pairs(tb, openTunnel), linetest.Options{
+			Config: speedtest.Config{Streams: 1, Bytes: 64 << 10},
+		})
+		fmt.Println(res.Upload.Receiver.Bytes, "bytes up,", res.Download.Receiver.Bytes, "bytes down")
+	}
+
+	// Your own test passes its t. An example has none, so it borrows a benchmark's b.
+	testing.Benchmark(func(b *testing.B) {
+		test(b)
+		b.SkipNow() // one run is enough
+	})
+	// Output: 65536 bytes up, 65536 bytes down
 }
 
 func ExampleProxy() {

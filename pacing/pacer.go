@@ -1,8 +1,10 @@
-// Package pacing spaces frames evenly in time: a token bucket that says how
-// many are due, and a sleep precise enough to follow it.
+// Package pacing spaces a sender's frames evenly in time. A [Pacer] is a token
+// bucket that says how many frames are due. A [Sleeper] waits for the next frame
+// more precisely than Go's timers do. A [Yielder] keeps a sender that never blocks
+// from starving goroutines that wait for the network.
 //
-// All of it exists for the engine and the prober. To pace a test, set the Rate
-// of its Config.
+// Package speedtest uses these to send data and latency probes. You do not need
+// this package to pace a test: set the Rate of the test's Config.
 package pacing
 
 import (

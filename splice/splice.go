@@ -1,8 +1,10 @@
-// Package splice holds the fast paths for kernel stream sockets: gathered
-// writes, writing and discarding without a copy, and fewer wake-ups at high
-// rates. They exist on Linux only.
+// Package splice reads and writes TCP and Unix stream sockets with less CPU than
+// package net needs. It can write several buffers in one system call, send and
+// discard data without copying it, and wake a reader less often at high rates.
+// These fast paths exist only on Linux. Elsewhere, [New] returns nil.
 //
-// All of it is for the engine, which chooses these paths by itself.
+// You do not need this package to run a test. Package speedtest uses it
+// automatically on sockets that support it.
 package splice
 
 import "io"

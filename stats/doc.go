@@ -1,6 +1,7 @@
-// Package stats defines the figures that results are made of.
+// Package stats defines the types of the figures in a test's result, such as
+// [Rate], the counters [Sent] and [Received], and [Latency].
 //
 // A pointer field is nil when the figure is unknown, which is not the same as
-// zero. In JSON such a field is absent, and a duration is a number whose unit
-// the key gives: seconds for "seconds" and "_s", otherwise microseconds.
+// zero. JSON omits such a field. A duration in JSON is a number of seconds if its
+// key is "seconds" or ends in "_s", and otherwise a number of microseconds.
 package stats

@@ -1,10 +1,11 @@
-// Package transport opens the lines that a speed test runs over.
+// Package transport opens the connections, called lines, that a speed test runs
+// over.
 //
-// A [Line] is any io.ReadWriteCloser, and a [Dialer] opens one for each stream
-// of a test. [TCP], [UDP] and [Unix] dial kernel sockets, and [Socket] does so
-// with options. [TLS] is a layer over any of them.
+// A [Line] is any io.ReadWriteCloser. A [Dialer] opens one line for each stream
+// of a test. [TCP], [UDP] and [Unix] return dialers of kernel sockets, and [Socket]
+// adds socket options. [TLS] adds encryption to any dialer of byte streams.
 //
-// Any other stack takes one call:
+// To test over another network stack, pick the adapter for what you have:
 //
 //	a function like net.Dialer.DialContext   [DialContext]
 //	a function like net.Listener.Accept      [Listener]
@@ -12,7 +13,8 @@
 //	a net.PacketConn                         [PacketLine]
 //	lines that carry datagrams               [Datagrams], [DatagramListener], [AsDatagrams]
 //
-// Layers and adapters keep what the line under them can do: its datagram
-// limit, batches, statistics, addresses and deadlines. The dialers made here
-// are [fmt.Stringer] values, which results use to name the path.
+// Layers and adapters preserve the capabilities of the line that they wrap: its
+// datagram size limit, batching, statistics, addresses and deadlines. This
+// package's dialers implement [fmt.Stringer], and results name the path by that
+// string.
 package transport

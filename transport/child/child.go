@@ -1,5 +1,9 @@
-// Package child dials lines that are the stdin and stdout of a child process, as
-// OpenSSH's ProxyCommand does.
+// Package child runs speed tests over the stdin and stdout of a child process, as
+// OpenSSH's ProxyCommand does. Use it to reach a server through an SSH jump host,
+// for example.
+//
+// [New] describes the command, and [Command.Dialer] returns a dialer that starts
+// one process for each connection.
 package child
 
 import (

@@ -1,7 +1,10 @@
-// Package proxy dials lines through SOCKS5 and HTTP CONNECT proxies.
+// Package proxy runs speed tests through SOCKS5 and HTTP CONNECT proxies.
 //
-// It reads no environment variable. No name or error of its own holds the
-// proxy's user or password.
+// [New] parses a proxy's URL. [Proxy.TCP] and [Proxy.UDP] return dialers that reach
+// a server through that proxy. A failure at the proxy is an [*Error].
+//
+// The package reads no environment variables. The proxy's user and password never
+// appear in a dialer's name or in the package's errors.
 package proxy
 
 import (

@@ -1,13 +1,14 @@
-// Package quic runs speed tests over QUIC, on quic-go.
+// Package quic runs speed tests over QUIC, using quic-go.
 //
-// [Dialer] opens stream or datagram lines, and one [Listen] serves both kinds.
-// [PacketDialer] and [ListenPacket] do the same over a caller's
-// [net.PacketConn]. [ConnDialer], [ConnListener] and [ConnDatagrams] borrow a
-// connection that the caller goes on using.
+// [Dialer] opens connections, called lines, that carry either a QUIC stream or QUIC
+// datagrams. One listener from [Listen] accepts both kinds. [PacketDialer] and
+// [ListenPacket] do the same over your own [net.PacketConn]. [ConnDialer],
+// [ConnListener] and [ConnDatagrams] run a test on a QUIC connection that you have
+// opened and go on using.
 //
-// Every line is a [net.Conn] and a [transport.PathReporter]. Closing one frees
-// its Read and Write, and what was written before is still sent. The end that
-// dials must speak first, since a listener learns of a line only from its data.
+// Every line is a [net.Conn] and a [transport.PathReporter]. Closing a line unblocks
+// its Read and Write, and data that was already written is still sent. The dialling
+// end must write first, because a listener learns of a line only when data arrives.
 package quic
 
 import (

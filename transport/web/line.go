@@ -1,8 +1,10 @@
-// Package web carries lines over WebSocket, so that a test can share a service's
-// HTTPS port, and pass through whatever front stands before that.
+// Package web runs speed tests over WebSocket. A test can then share a service's
+// HTTPS port, and pass through a reverse proxy or load balancer, which this package
+// calls a front.
 //
-// A [Handler] serves them, and [Dialer] opens them. A line is a byte stream in
-// binary messages, whose boundaries mean nothing. Nothing is compressed.
+// [Handler] is the server's [net/http.Handler], and [Dialer] returns the client's
+// dialer. Each connection is a byte stream, carried in binary WebSocket messages
+// whose boundaries have no meaning. Nothing is compressed.
 package web
 
 import (
