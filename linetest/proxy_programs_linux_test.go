@@ -42,7 +42,7 @@ const (
 	nginxConfig   = "load_module /usr/lib/nginx/modules/ngx_stream_module.so; daemon off; pid DIR/pid; events {} stream { server { proxy_pass TARGET; listen 127.0.0.1:PORT %s; } }"
 )
 
-// These are the rows of the table in docs/testing.md.
+// These are the rows of the table in docs/linetest.md.
 var programs = []program{
 	{name: "haproxy", command: "haproxy -db -f DIR/config", config: haproxyConfig},
 	{name: "nginx", command: nginxCommand, config: fmt.Sprintf(nginxConfig, ""), breaks: "HalfClose"},

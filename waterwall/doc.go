@@ -4,5 +4,5 @@
 //
 // [Parse] reads a list and checks all of it without opening a socket. [List.Run]
 // runs the list's clients and servers. [Types] adds your own node types.
-// docs/waterwall.md describes the file and every setting.
+// docs/waterwall-nodes.md describes the file and every setting.
 package waterwall
