@@ -19,7 +19,7 @@ type chainCmd struct {
 }
 
 func (*chainCmd) Help() string {
-	return `Runs the file's clients and servers. See docs/waterwall.md for the nodes and their settings.
+	return `Runs the file's clients and servers. See docs/waterwall-nodes.md for the nodes and their settings.
 
 Examples:
 
