@@ -279,7 +279,7 @@ func (l *serverLine) kind(spec *measure.Spec) admit.Kind {
 	}
 	// Larger probes beside a load look for a black hole, and go only once.
 	if spec.Workload == measure.Probes && spec.LoadFollows && frame.HeaderSize+spec.PayloadSize == spt1.MinProbeSize {
-		kind.Probes = int64((time.Second-1)/cmp.Or(max(spec.ProbeInterval, 0), defaultProbeInterval)) + 1
+		kind.Probes = int64((time.Second-1)/cmp.Or(spec.ProbeInterval, defaultProbeInterval)) + 1
 	}
 	return kind
 }

@@ -91,6 +91,7 @@ func (c *Client) Run(ctx context.Context) (*Result, error) {
 	probes := newLatency(r)
 	load := newBulk(r, probes.onInterval)
 	err := load.report(res, r.run(ctx, probes, load))
+	res.Settings.Latency = true
 	probes.report(res, &load.lines[0].record)
 	return res, err
 }
