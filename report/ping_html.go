@@ -31,6 +31,9 @@ func PingHTML(w io.Writer, results []PingResult) error {
 		for _, gate := range gateSection(t.Gates).Facts {
 			p.Gates = append(p.Gates, fact{gate.Label, prefix + Printable(gate.Text)})
 		}
+		if t.missed > 0 {
+			p.Gates = append(p.Gates, fact{"MISSED", prefix + formatCountOf(t.missed, "earlier run") + " missed a gate"})
+		}
 		p.Headlines, p.Sections = append(p.Headlines, t.headline()), append(p.Sections, t.section())
 		for _, c := range t.charts(origin, end) {
 			if prefix != "" {
@@ -61,21 +64,22 @@ func pingHosts(results []PingResult) string {
 // A pingedTarget is the last run to a target, with a timeline that covers all of them.
 type pingedTarget struct {
 	PingResult
-	runs     int
-	since    time.Time
-	timeline []speedtest.LatencyInterval
+	runs int
+	// failed and missed count the earlier runs that failed, and that missed a gate.
+	failed, missed int64
+	since          time.Time
+	timeline       []speedtest.LatencyInterval
 }
 
 func groupByTarget(results []PingResult) (targets []pingedTarget) {
 	type path struct {
 		PingTarget
-		client, protocol string
-		overStream       bool
+		overStream bool
 	}
 	var order []path
 	runsOf := map[path][]PingResult{}
 	for _, res := range results {
-		key := path{res.PingTarget, res.Client, res.Protocol, res.OverStream}
+		key := path{res.PingTarget, res.overStream()}
 		if runsOf[key] == nil {
 			order = append(order, key)
 		}
@@ -91,6 +95,14 @@ func joinRuns(runs []PingResult) pingedTarget {
 	slices.SortStableFunc(runs, func(a, b PingResult) int { return a.Start.Compare(b.Start) })
 	last := runs[len(runs)-1]
 	t := pingedTarget{PingResult: last, runs: len(runs), since: last.Start, timeline: last.Intervals}
+	for _, run := range runs[:len(runs)-1] {
+		if !run.Success {
+			t.failed++
+		}
+		if run.missedAGate() {
+			t.missed++
+		}
+	}
 	if runs = slices.DeleteFunc(runs, func(run PingResult) bool { return run.Start.IsZero() }); len(runs) < 2 {
 		return t
 	}
@@ -157,6 +169,9 @@ func (t pingedTarget) section() section {
 	if t.runs > 1 && !t.since.IsZero() {
 		s.addf("runs", "%d since %s", t.runs, t.since.Format("2006-01-02 15:04:05 -07:00"))
 	}
+	if t.failed > 0 {
+		s.addf("FAILED", "%s", formatCountOf(t.failed, "earlier run"))
+	}
 	s.Facts = append(s.Facts, pingFacts(t.PingResult).Facts...)
 	if d := t.RTT; d != nil {
 		s.addf("RTT", "min %s, p50 %s, p90 %s, p99 %s, max %s", formatTime(d.Min), formatTime(d.P50), formatTime(d.P90), formatTime(d.P99), formatTime(d.Max))
@@ -179,7 +194,7 @@ func (t pingedTarget) charts(origin time.Time, end time.Duration) []chart {
 	}
 	var usual, longest, loss []step
 	var highestP90, highest time.Duration
-	countsLoss, intervals := !t.OverStream, t.timelineFrom(origin)
+	countsLoss, intervals := t.countsLoss(), t.timelineFrom(origin)
 	for _, i := range intervals {
 		rtt := orZero(i.RTT)
 		highestP90, highest = max(highestP90, rtt.P90), max(highest, rtt.Max)

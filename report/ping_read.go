@@ -11,6 +11,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"sync"
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/stats"
@@ -35,7 +36,7 @@ func startsPing(r *bufio.Reader) bool {
 	for range 2 {                    // a log that was trimmed may start in the middle of a line
 		length, record, _ := splitRecords(text, true)
 		var head struct{ Target, Schema *skipped }
-		if json.Unmarshal(bytes.TrimRight(record, "\x00"), &head) == nil {
+		if length < maxPingRecord && json.NewDecoder(bytes.NewReader(record)).Decode(&head) == nil {
 			return head.Target != nil && head.Schema == nil
 		}
 		text = text[length:]
@@ -85,6 +86,15 @@ func opensRecord(text []byte) bool {
 	return bytes.HasPrefix(text, []byte(`"event":`)) || bytes.HasPrefix(text, []byte(`"schema":`))
 }
 
+// cutRecord splits a whole object from other text after it. The record is nil if there is none.
+func cutRecord(text []byte) (record, rest []byte) {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	if !bytes.HasPrefix(text, []byte("{")) || decoder.Decode(new(skipped)) != nil {
+		return nil, text
+	}
+	return text[:decoder.InputOffset()], text[decoder.InputOffset():]
+}
+
 type pingReader struct {
 	PingLog
 	running map[PingTarget]*PingRecorder
@@ -105,6 +115,9 @@ func (r *pingReader) read(text []byte) error {
 	switch err := json.Unmarshal(text, &head); {
 	case errors.As(err, new(*json.SyntaxError)):
 		r.Damaged++
+		if record, _ := cutRecord(text); record != nil {
+			return r.read(record)
+		}
 		return nil
 	case err != nil:
 		return describeDecodeError(err)
@@ -150,9 +163,22 @@ func (r *pingReader) abandon(target PingTarget) {
 		res := probes.Row(target).PingResult
 		res.Success, res.Error = false, "the probes have no result after them: the ping is still running, or was killed"
 		res.Start, res.Intervals = probes.Timeline()
-		r.Results = append(r.Results, res)
+		r.keep(res)
 	}
 }
+
+func (r *pingReader) keep(res PingResult) {
+	// Release 0.1.0 saved no mode, and counted local drops only on a datagram socket.
+	res.OverStream = res.overStream()
+	res.lineUnknown = !res.OverStream && res.Settings.Mode != speedtest.UDP && res.LocalDrops == nil
+	r.Results = append(r.Results, res)
+}
+
+// pingKeys adds those of the summary, since the walker does not look into embedded structs.
+var pingKeys = sync.OnceValue(func() []key {
+	keys := slices.DeleteFunc(keysOf(reflect.TypeFor[PingResult]()), func(k key) bool { return k.name == "" })
+	return append(keys, keysOf(reflect.TypeFor[stats.Latency]())...)
+})
 
 func (r *pingReader) readResult(text []byte) error {
 	if r.kept += len(text); r.kept > maxSaved {
@@ -160,9 +186,7 @@ func (r *pingReader) readResult(text []byte) error {
 	}
 	w := shapeWalker{Decoder: json.NewDecoder(bytes.NewReader(text))}
 	w.UseNumber()
-	// The walker does not look into embedded structs, which have no key of their own.
-	keys := slices.DeleteFunc(keysOf(reflect.TypeFor[PingResult]()), func(k key) bool { return k.name == "" })
-	if _, err := w.value(&key{keys: append(keys, keysOf(reflect.TypeFor[stats.Latency]())...)}); err != nil {
+	if _, err := w.value(&key{keys: pingKeys()}); err != nil {
 		return err
 	}
 	var res PingResult
@@ -173,8 +197,6 @@ func (r *pingReader) readResult(text []byte) error {
 		return missingKey("rtt_us")
 	case res.Sent != res.Received+res.Lost+res.InFlight:
 		return errors.New(`its key "sent" is not the sum of "received", "lost" and "in_flight"`)
-	case res.LostInOutages != nil && *res.LostInOutages < 0:
-		return errors.New(`its key "lost_in_outages" is negative`)
 	}
 	// Release 0.1.0 saved no timeline, but its probes give one.
 	probes := r.running[res.PingTarget]
@@ -184,6 +206,6 @@ func (r *pingReader) readResult(text []byte) error {
 		r.abandon(res.PingTarget)
 	}
 	delete(r.running, res.PingTarget)
-	r.Results = append(r.Results, res)
+	r.keep(res)
 	return nil
 }

@@ -46,6 +46,10 @@ func (r *PingRecorder) add(p stats.Probe) bool {
 		r.duplicates++
 		return true
 	}
+	// In a log that has lost its start, no sequence number would repeat.
+	if p.Sequence == 0 && r.latest != nil && p.Sent.After(r.latest.Sent) {
+		return false
+	}
 	arrival := r.counted.Add(p.Sequence)
 	isNew := arrival == meter.InOrder || arrival == meter.OutOfOrder
 	if p.Status == stats.ProbeLate {

@@ -43,7 +43,7 @@ var pingTableColumns = []pingColumn{
 }
 
 func (r PingRow) loss() string {
-	if loss, known := r.Loss(); known && (!r.OverStream || r.Lost > 0) {
+	if loss, known := r.Loss(); known && (r.countsLoss() || r.Lost > 0) {
 		return formatShare(loss)
 	}
 	return unknown

@@ -74,8 +74,10 @@ func pingFacts(res PingResult) section {
 	probes.add(res.Late, "late")
 	probes.add(res.Duplicates, "duplicated")
 	s.addf("probes", "%v", probes)
-	if loss, known := res.Loss(); res.OverStream && res.Lost == 0 {
+	if loss, known := res.Loss(); res.overStream() && res.Lost == 0 {
 		s.addf("lost", "%s %s", notMeasured, onAStream)
+	} else if res.lineUnknown && res.Lost == 0 {
+		s.addf("lost", "unknown: %s", unknownLine)
 	} else if known {
 		var where nonZeroCounts
 		if res.LostUpstream != nil && res.LostDownstream != nil {

@@ -13,6 +13,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/report"
 	"github.com/speedtest/speedtest/stats"
 )
@@ -33,7 +34,7 @@ func recorded(label string, probes ...stats.Probe) report.PingRow {
 	for _, p := range probes {
 		recorder.Add(p)
 	}
-	row := recorder.Row(report.PingTarget{Address: "192.0.2.1", Label: label})
+	row := recorder.Row(report.PingTarget{Address: "192.0.2.1", Label: label, Settings: report.PingSettings{Mode: speedtest.UDP, Interval: time.Second}})
 	row.Start, row.Intervals = recorder.Timeline()
 	return row
 }
@@ -172,6 +173,45 @@ func TestACrashLosesOnlyItsLine(t *testing.T) {
 	}
 }
 
+func TestOtherTextInALogLosesNoResult(t *testing.T) {
+	res, lines := savedPing(t)
+	if log := readPingLog(t, lines[3]+"speedtest: a note\n"); log.Damaged != 1 || !reflect.DeepEqual(log.Results, []report.PingResult{res}) {
+		t.Errorf("%+v", log)
+	}
+}
+
+func TestACrashShowsInALogThatHasLostItsStart(t *testing.T) {
+	res, lines := savedPing(t)
+	var crashed strings.Builder
+	probe := probeAt(500, 0)
+	probe.Sent = pingEpoch.Add(-time.Hour)
+	if err := report.NewPingJSONLines(&crashed).Probe(res.PingTarget, probe); err != nil {
+		t.Fatal(err)
+	}
+	if log := readPingLog(t, crashed.String()+strings.Join(lines, "")); len(log.Results) != 2 || log.Results[0].Success || log.Results[0].Lost != 1 {
+		t.Errorf("%+v", log)
+	}
+}
+
+func TestPingPageDoesNotHideAnEarlierRun(t *testing.T) {
+	bad, good := recorded("", probeAt(0, 0)).PingResult, recorded("", probeAt(9, time.Millisecond)).PingResult
+	bad.Success, bad.Gates, good.Gates = false, []speedtest.Gate{{}}, []speedtest.Gate{{Met: true}}
+	if page := pingPage(t, bad, good); !strings.Contains(page, "1 earlier run missed a gate") || !strings.Contains(page, "1 earlier run<") {
+		t.Error(page)
+	}
+}
+
+func TestASavedPingStaysText(t *testing.T) {
+	const odd = "<b>\x1b[2J"
+	res, _ := savedPing(t)
+	res.Client, res.Protocol, res.Route, res.LastFailure, res.Reconnects, res.Gates = odd, odd, odd, odd, 1, []speedtest.Gate{{Name: odd, Message: odd}}
+	var text strings.Builder
+	err := report.NewPingText(&text).Finish(res)
+	if page := pingPage(t, res); err != nil || strings.Contains(text.String()+page, "\x1b") || strings.Contains(page, "<b>") {
+		t.Errorf("%v: %q, %q", err, text.String(), page)
+	}
+}
+
 func TestAPingThatWouldMisleadIsRefused(t *testing.T) {
 	_, lines := savedPing(t)
 	for says, edit := range map[string][2]string{
@@ -181,6 +221,7 @@ func TestAPingThatWouldMisleadIsRefused(t *testing.T) {
 		`line 1: its key "rtt_us" is missing`: {`,"rtt_us":1000`, ``},
 		`"status" holds "gone"`:               {`"status":"lost"`, `"status":"gone"`},
 		`"event" holds "Result"`:              {`"result"`, `"Result"`},
+		`"lost_in_outages" is negative`:       {`"lost":1,`, `"lost":1,"lost_in_outages":-1,`},
 		`"success" is missing`:                {`"success":true,`, ``},
 	} {
 		if _, err := report.ReadAny(strings.NewReader(strings.Replace(strings.Join(lines, ""), edit[0], edit[1], 1))); err == nil || !strings.Contains(err.Error(), says) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
@@ -124,6 +125,7 @@ func (v *savedValue) UnmarshalJSON(text []byte) (err error) {
 // migrate fills in what a result of release 0.1.0, which names no protocol, leaves unsaid.
 func migrate(res *speedtest.Result) {
 	res.Protocol = "spt1"
+	res.Settings.Latency = res.Latency != nil || strings.HasPrefix(res.Error, "latency line: ")
 	for _, flow := range res.Flows {
 		res.Settings.Zeros = !res.Settings.Incompressible
 		// Only TCP's figures show that the line was a stream.

@@ -45,7 +45,8 @@ type testKey struct {
 	// kind is empty for a test.
 	kind, protocol string
 	settings       speedtest.Settings
-	latency, plain bool
+	ping           PingSettings
+	plain          bool
 	// atServer is set for a server's results, and oneStream if they could not be totalled.
 	atServer, oneStream bool
 }

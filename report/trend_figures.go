@@ -2,6 +2,7 @@ package report
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -103,13 +104,12 @@ func (f *tracked) values(points []point) (values []float64, asked bool) {
 }
 
 func testPoint(log string, res *speedtest.Result) (seriesKey, point) {
-	// The probes' line is opened first, and if that fails only the error shows that there was one.
-	probed := res.Latency != nil || strings.HasPrefix(res.Error, "latency line: ")
 	key := seriesKey{
 		pathKey{client: res.Client, peer: res.Peer},
-		testKey{protocol: res.Protocol, settings: res.Settings, latency: probed, plain: res.PlainPeer, atServer: isServers(res)},
+		testKey{protocol: res.Protocol, settings: res.Settings, plain: res.PlainPeer, atServer: isServers(res)},
 	}
 	key.settings.Interval = 0 // it changes only how a test is reported
+	key.settings.Latency = res.Settings.Latency || res.Latency != nil
 	switch {
 	case key.atServer:
 		key.pathKey, key.oneStream = pathKey{client: withoutPort(res.Peer), log: log}, isOneLine(res)
@@ -122,7 +122,7 @@ func testPoint(log string, res *speedtest.Result) (seriesKey, point) {
 	p := point{start: res.Start, failure: failure(res)}
 	asked := map[string]bool{
 		"Upload rate": res.Upload != nil, "Download rate": res.Download != nil, "Exchanges": res.Exchanges != nil,
-		"Idle latency p50": key.latency, "Loaded latency p50": key.latency,
+		"Idle latency p50": key.settings.Latency, "Loaded latency p50": key.settings.Latency,
 	}
 	for _, f := range figures(res) {
 		switch {
@@ -166,12 +166,9 @@ func surveyPoint(log string, res *survey.Result) (seriesKey, point) {
 	return key, p
 }
 
-// pingKind is also what a series is called, so it says what cannot be known to be alike.
-const pingKind = "ping of any interval and size"
-
 func pingPoint(log string, res PingResult) (seriesKey, point) {
-	key := seriesKey{pathKey{client: res.Client, peer: res.String()}, testKey{kind: pingKind, protocol: res.Protocol}}
-	if key.settings.OverStream = res.OverStream; res.Client == "" {
+	key := seriesKey{pathKey{client: res.Client, peer: res.String()}, testKey{kind: "ping", protocol: res.Protocol, ping: res.Settings}}
+	if key.settings.OverStream = res.overStream(); res.Client == "" {
 		key.log = log
 	}
 	p := point{start: res.Start, failure: failure(&speedtest.Result{Success: res.Success, Error: res.Error})}
@@ -181,7 +178,7 @@ func pingPoint(log string, res PingResult) (seriesKey, point) {
 		p.note("Latency p50", float64(res.RTT.P50))
 		p.note("Latency p99", float64(res.RTT.P99))
 	}
-	if loss, known := res.Loss(); known && !res.OverStream {
+	if loss, known := res.Loss(); known && res.countsLoss() {
 		p.note("Probe loss", loss)
 	}
 	return key, p
@@ -209,7 +206,10 @@ func (k testKey) test() string {
 	add(k.settings.Direction != "", string(k.settings.Direction))
 	add(k.settings.Streams > 0, describeSettings(k.settings))
 	add(k.settings.Streams == 0 && k.settings.OverStream, "on a stream line")
-	add(k.latency, "with latency")
+	add(k.ping.Interval > 0, "every "+formatTime(k.ping.Interval))
+	add(k.ping.Length > 0, formatCount(int64(k.ping.Length))+"-byte probes")
+	add(k.ping.DSCP > 0, fmt.Sprint("DSCP ", k.ping.DSCP))
+	add(k.settings.Latency, "with latency")
 	add(k.plain, "plain peer")
 	add(k.atServer, "as the server saw it")
 	add(k.oneStream, "each stream by itself")

@@ -111,7 +111,7 @@ func (b baselines) judge(key seriesKey, p point, share float64) []speedtest.Gate
 		case len(like) > 1:
 			return missedBecause("the baseline has these settings on %d other paths, and not on this one", len(like))
 		case len(like) == 1 && like[0].client == key.client && like[0].peer == key.peer:
-			return judgePoint(p, like[0].points, "", share)
+			return judgePoint(p, like[0].without(p), "", share)
 		case len(like) == 1:
 			return judgePoint(p, like[0].points, ", on another path: "+like[0].path(), share)
 		}
@@ -122,6 +122,16 @@ func (b baselines) judge(key seriesKey, p point, share float64) []speedtest.Gate
 		}
 	}
 	return judgePoint(p, nil, "", share)
+}
+
+// without keeps a result that is also in its baseline from pulling the median toward itself.
+// One that is the whole baseline is compared with itself.
+func (h history) without(p point) []point {
+	others := slices.DeleteFunc(slices.Clone(h.points), func(q point) bool { return q.start.Equal(p.start) })
+	if len(others) == 0 {
+		return h.points
+	}
+	return others
 }
 
 func judgePoint(p point, baseline []point, where string, share float64) (gates []speedtest.Gate) {

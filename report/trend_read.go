@@ -108,10 +108,10 @@ func (l *logReader) take(line int, piece []byte) {
 	}
 	l.records++
 	err := l.decode(line, text)
-	if errors.Is(err, errNotJSON) && text[0] == '{' {
-		if record := json.NewDecoder(bytes.NewReader(text)); record.Decode(new(skipped)) == nil {
-			rest := bytes.TrimLeft(text[record.InputOffset():], aroundRecords)
-			l.lose(line, text, l.decode(line, text[:record.InputOffset()]))
+	if errors.Is(err, errNotJSON) {
+		if record, rest := cutRecord(text); record != nil {
+			rest = bytes.TrimLeft(rest, aroundRecords)
+			l.lose(line, text, l.decode(line, record))
 			line, text = line+countLines(text[:len(text)-len(rest)]), rest
 		}
 	}

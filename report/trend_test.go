@@ -98,7 +98,7 @@ func TestTrendGroupsLikeWithLike(t *testing.T) {
 		"plain":    {func(r *speedtest.Result) { r.PlainPeer = true }, 2},
 		"interval": {func(r *speedtest.Result) { r.Settings.Interval = time.Minute }, 1},
 
-		"failed to open its probes":  {func(r *speedtest.Result) { r.Success, r.Error = false, "latency line: refused" }, 2},
+		"failed to open its probes":  {func(r *speedtest.Result) { broke(r); r.Settings.Latency = true }, 2},
 		"failed with no line":        {func(r *speedtest.Result) { broke(r); r.Settings.Mode, r.Settings.PayloadSize = "", 0 }, 1},
 		"failed with other settings": {func(r *speedtest.Result) { broke(r); r.Settings.Rate = 1e6 }, 2},
 		"failed in another mode":     {func(r *speedtest.Result) { broke(r); r.Settings.Mode, r.Settings.PayloadSize = speedtest.UDP, 0 }, 2},
@@ -159,7 +159,7 @@ func TestTrendFollowsPingsAmongTests(t *testing.T) {
 	for hour, lost := range []int64{0, 20} {
 		log.WriteString(render(t, "json", hourly(hour, 1)))
 		if err := NewPingJSONLines(&log).Finish(PingResult{
-			PingTarget: PingTarget{Address: "b:9000"}, Success: true, Client: "a", Start: hourly(hour, 0).Start,
+			PingTarget: PingTarget{Address: "b:9000", Client: "a", Settings: PingSettings{Mode: speedtest.UDP}}, Success: true, Start: hourly(hour, 0).Start,
 			Latency: stats.Latency{Sent: 100, Received: 100 - lost, Lost: lost, RTT: &stats.Distribution{P50: 5 * ms}},
 		}); err != nil {
 			t.Fatal(err)
@@ -297,6 +297,20 @@ func TestRegressionGate(t *testing.T) {
 	}
 	if _, err := usual.Judge(hourly(9, 1), 1); err == nil {
 		t.Error("a gate that no rate could miss was accepted")
+	}
+}
+
+func TestAResultIsNoPartOfItsOwnBaseline(t *testing.T) {
+	gates, _ := trendOf(hourly(0, 100), hourly(1, 85)).Judge(hourly(1, 85), 0.1)
+	if met, messages := outcome(gates); met || !strings.Contains(messages, "(100 Mbit/s)") {
+		t.Error(messages)
+	}
+}
+
+func TestAFailedLatencyTestOfTheFirstReleaseKeepsItsSeries(t *testing.T) {
+	old := hourly(0, 1, func(r *speedtest.Result) { r.Protocol, r.Success, r.Error = "", false, "latency line: refused" })
+	if text, _ := showTrend(t, readTrend(t, render(t, "json", old))); !regexp.MustCompile(`with\s+latency`).MatchString(text) {
+		t.Error(text)
 	}
 }
 

@@ -92,7 +92,7 @@ func (r *pingRun) row() report.PingRow {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	row := r.probes.Row(r.target)
-	row.OverStream, row.Success = !r.udp, !r.ended || r.err == nil
+	row.Success = !r.ended || r.err == nil
 	return row
 }
 
@@ -238,8 +238,8 @@ func (c *pingCmd) prepare(ctx context.Context, text string) *pingRun {
 	if address, run.err = c.withPort(address); run.err != nil {
 		return run
 	}
-	run.target = report.PingTarget{Address: address, Label: label}
 	run.udp = !c.TCP && !c.streamsOnly(address)
+	run.target = c.target(label, address, run.udp)
 	switch {
 	case c.IRTT && isUnix(address):
 		run.err = usagef("--irtt cannot run over a Unix socket")
@@ -263,6 +263,20 @@ func (c *pingCmd) prepare(ctx context.Context, text string) *pingRun {
 	return run
 }
 
+func (c *pingCmd) target(label, address string, udp bool) report.PingTarget {
+	target := report.PingTarget{Address: address, Label: label, Protocol: "spt1", Settings: report.PingSettings{
+		Mode: speedtest.TCP, Interval: c.Interval, Length: c.Length.int(), DSCP: int(c.DSCP),
+	}}
+	target.Client, _ = os.Hostname() // if that fails, it is unknown
+	if udp {
+		target.Settings.Mode = speedtest.UDP
+	}
+	if c.IRTT {
+		target.Protocol = "irtt"
+	}
+	return target
+}
+
 // probe runs one target. An interrupt is the usual end of a run, and is a
 // failure only if nothing had answered.
 func (c *pingCmd) probe(ctx context.Context, con *console, cfg speedtest.PingConfig, run *pingRun) {
@@ -284,19 +298,15 @@ func (c *pingCmd) probe(ctx context.Context, con *console, cfg speedtest.PingCon
 
 // results returns those of the runs, in the order of the command line, and what failed.
 func (c *pingCmd) results(runs []*pingRun, start time.Time) (results []report.PingResult, err error) {
-	client, _ := os.Hostname() // if that fails, it is unknown
 	var failures []error
 	var remedy error
 	for _, run := range runs {
 		if exitCode(run.err) == exitUsage {
 			return nil, run.err
 		}
-		res := report.PingResult{PingTarget: run.target, Success: run.err == nil, Latency: run.summary, Client: client, Protocol: "spt1"}
+		res := report.PingResult{PingTarget: run.target, Success: run.err == nil, Latency: run.summary}
 		if res.Start, res.Intervals = run.probes.Timeline(); res.Start.IsZero() {
 			res.Start = start
-		}
-		if c.IRTT {
-			res.Protocol = "irtt"
 		}
 		if run.err != nil {
 			res.Error, failures = run.err.Error(), append(failures, run.err)

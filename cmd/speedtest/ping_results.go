@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 
 	"github.com/speedtest/speedtest"
@@ -27,7 +26,7 @@ func judgePings(bounds speedtest.Bounds, results []report.PingResult) (err error
 	var missed []error
 	for i := range results {
 		res := &results[i]
-		if res.Gates, err = bounds.JudgePing(res.Latency, res.Success); err != nil {
+		if res.Gates, err = res.Judge(bounds); err != nil {
 			return err
 		}
 		for _, gate := range res.Gates {
@@ -90,12 +89,6 @@ func (c *reportCmd) showPings(con *console, saved *report.PingLog) error {
 	}
 	if saved.Damaged > 0 {
 		con.notef("damaged lines left out: %d", saved.Damaged)
-	}
-	// Only a count of local drops, which needs Linux, shows that the first release used datagrams.
-	if c.MaxLoss != nil && slices.ContainsFunc(saved.Results, func(res report.PingResult) bool {
-		return res.Success && res.Protocol == "" && res.LocalDrops == nil && res.Lost == 0
-	}) {
-		con.notef("--max-loss: version 0.1.0 did not save whether a ping used datagrams; on a stream, loss is always 0%%")
 	}
 	err = printPings(con, pingPrinter(con.stdout, c.JSON || c.JSONLines, c.CSV), c.forPrograms(), saved.Results)
 	return errors.Join(err, html.writePings(saved.Results), errors.Join(failures...))

@@ -77,7 +77,7 @@ func TestPingFormats(t *testing.T) {
 	}
 	ping().expect(exitOK, `^home  seq 0 +rtt \d`, `\nhome \(127`, `1 sent, 1 received`, `\n  RTT +\d`)
 	ping("-q").expect(exitOK, `^home \(127`)
-	ping("--jsonl").expect(exitOK, `^{"event":"probe","target":"127[^\n]+"label":"home","sequence":0,[^\n]+\n{"event":"result",[^\n]+\n$`)
+	ping("--jsonl").expect(exitOK, `^{"event":"probe","target":"127[^\n]+"label":"home","client":"[^"]*","protocol":"irtt","settings":{"mode":"udp","interval_s":1},"sequence":0,[^\n]+\n{"event":"result",[^\n]+\n$`)
 	ping("-n").expect(exitOK, `^speedtest: home \S+ would run the test\n$`)
 	rows, err := csv.NewReader(strings.NewReader(ping("--csv").expect(exitOK).stdout)).ReadAll()
 	if err != nil || len(rows) != 3 || rows[1][0] != "probe" || rows[2][0] != "result" || rows[2][2] != "home" {
@@ -206,6 +206,29 @@ func TestReportReadsWhatPingSaved(t *testing.T) {
 		execute(t, "report", saved, "--max-p99", "1ns").expect(exitFailed, `(?m)^b .* MISSED$`, `--max-p99: b \(`)
 		execute(t, "report", saved, "--min-rate", "1M").expect(exitUsage, `--min-rate: .*a ping`)
 	}
+}
+
+func TestASavedPingSaysHowItProbed(t *testing.T) {
+	t.Parallel()
+	_, native, _ := startPingServer(t)
+	ping := func(args string) (whole, probes string) {
+		whole = execute(t, strings.Fields("ping --json-lines -c 3 "+native+" "+args)...).expect(exitOK).stdout
+		probes, _, _ = strings.Cut(whole, `{"event":"result"`)
+		return whole, probes
+	}
+	read := func(log, args string) outcome {
+		return execute(t, append([]string{"report", tempFile(t, "log", log)}, strings.Fields(args)...)...)
+	}
+	stream, streamProbes := ping("-i 10ms --tcp")
+	datagrams, datagramProbes := ping("-i 10ms")
+	larger, _ := ping("-i 20ms -l 200")
+	read(streamProbes, "").expect(exitOK, `lost +not measured on a stream`)
+	read(datagramProbes, "").expect(exitOK, `lost +0 \(0%\)`)
+	read(stream+datagrams+larger+datagramProbes, "--trend").expect(exitOK, `^4 results in 3 series`, `ping, every 20 ms, 200-byte probes`)
+
+	// Release 0.1.0 saved neither key.
+	old := regexp.MustCompile(`"settings":{[^}]*},|"over_stream":true,`).ReplaceAllString(stream, "")
+	read(old, "--max-loss 1").expect(exitFailed, `lost +unknown`, `--max-loss: the file does not say`)
 }
 
 func TestLiveTableLeavesTheCursorAtItsTop(t *testing.T) {

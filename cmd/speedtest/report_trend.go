@@ -23,11 +23,30 @@ type savedFile struct {
 	path string
 	// A pipe cannot be opened again, so it is kept, with what has been taken from it.
 	pipe  *os.File
-	taken bytes.Buffer
+	taken replay
+}
+
+// A replay keeps what is written to it, unless that is over maxReplay bytes.
+type replay struct {
+	kept     bytes.Buffer
+	overflow bool
+}
+
+const maxReplay = 64 << 20
+
+func (r *replay) Write(p []byte) (int, error) {
+	if r.overflow = r.overflow || r.kept.Len()+len(p) > maxReplay; r.overflow {
+		r.kept = bytes.Buffer{}
+		return len(p), nil
+	}
+	return r.kept.Write(p)
 }
 
 // read passes the file, from its start, to use.
 func (f *savedFile) read(last bool, use func(io.Reader) error) (err error) {
+	if f.taken.overflow {
+		return usagef("%s: it is too long to be read twice from a pipe: add --trend, or name a file", f.path)
+	}
 	file := f.pipe
 	if file == nil && f.path == "-" {
 		file, f.pipe = os.Stdin, os.Stdin
@@ -41,7 +60,7 @@ func (f *savedFile) read(last bool, use func(io.Reader) error) (err error) {
 			f.pipe = file
 		}
 	}
-	content := io.MultiReader(&f.taken, file)
+	content := io.MultiReader(&f.taken.kept, file)
 	if f.pipe != nil && !last {
 		content = io.TeeReader(file, &f.taken)
 	}

@@ -31,6 +31,17 @@ func TestReportShowsATrend(t *testing.T) {
 	execute(t, "report", log, "--max-regression", "10", "--baseline", savedTCPResult).expect(exitFailed, "--max-regression: .*same settings")
 }
 
+func TestALongPipeIsNotKept(t *testing.T) {
+	t.Parallel()
+	file, chunk := savedFile{path: "-"}, make([]byte, maxReplay/2+1)
+	for range 2 {
+		_, _ = file.taken.Write(chunk) // it cannot fail
+	}
+	if err := file.read(true, nil); file.taken.kept.Cap() > 0 || err == nil || !strings.Contains(err.Error(), "add --trend") {
+		t.Errorf("%d bytes are kept: %v", file.taken.kept.Cap(), err)
+	}
+}
+
 func TestTheBaselineGate(t *testing.T) {
 	t.Parallel()
 	const test = "selftest -t 0.1 -b 1M -l 1000 -J --max-regression 99 --baseline"
