@@ -67,7 +67,7 @@ func (load *Load) boundedFigures() (rate, added, p99 *float64) {
 		rate = new(float64(load.Rate))
 	}
 	l := load.Latency
-	if l == nil || l.RTT == nil || l.Lost > l.Sent/2 || load.Limit == LimitServer {
+	if l == nil || l.mostlyLost() || load.Limit == LimitServer {
 		return rate, nil, nil
 	}
 	if l.Added != nil {

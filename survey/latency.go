@@ -52,9 +52,18 @@ func (s *surveyor) measureIdle(ctx context.Context) error {
 		}
 	}
 	end := first.Sent.Add(idleLength)
-	s.monitor.await(idleLength+replyPatience, func(p stats.Probe) bool { return !p.Sent.Before(end) })
-	s.idle = s.monitor.between(first.Sent, end)
-	s.res.Idle = s.summarise(s.idle)
+	// Jitter lets a later probe return first, so any that is missing gets more time.
+	for _, later := range []time.Time{end, end.Add(idleLength)} {
+		s.monitor.await(idleLength+replyPatience, func(p stats.Probe) bool { return !p.Sent.Before(later) })
+		s.idle = s.monitor.between(first.Sent, end)
+		if s.res.Idle = s.summarise(s.idle); s.res.Idle.Lost == 0 {
+			break
+		}
+	}
+	if s.fitDuration {
+		s.config.Duration = min(max((loadTrips*s.res.idleRTT()).Round(time.Second), DefaultDuration), 2*DefaultDuration)
+		s.res.Settings.Duration = s.config.Duration
+	}
 	return ctx.Err()
 }
 
@@ -87,13 +96,15 @@ func (r *Result) idleRTT() time.Duration {
 }
 
 // awaitDrain reports whether a probe that returns after a load does so as fast as on the idle path.
+// If none returns at all, no queue was seen.
 func (s *surveyor) awaitDrain() bool {
 	if s.monitor == nil {
 		return true // a test ends only when its last byte has arrived, and no more can be known
 	}
-	since := time.Now().Add(-s.res.idleRTT())
+	ended := time.Now()
+	since := ended.Add(-s.res.idleRTT())
 	_, drained := s.monitor.await(replyPatience, func(p stats.Probe) bool { return !p.Sent.Before(since) && p.RTT <= s.res.Idle.RTT.P90+drainedMargin })
-	return drained
+	return drained || !slices.ContainsFunc(s.monitor.between(time.Time{}, time.Now()), func(p stats.Probe) bool { return p.Measured() && p.Sent.Add(p.RTT).After(ended) })
 }
 
 func (s *surveyor) summarise(probes []stats.Probe) *Latency {
@@ -109,6 +120,9 @@ func (s *surveyor) summarise(probes []stats.Probe) *Latency {
 	l.RTT = rtts.Summary()
 	return l
 }
+
+// mostlyLost reports whether too few probes returned to speak for the rest.
+func (l *Latency) mostlyLost() bool { return l.RTT == nil || l.Lost > l.Sent/2 }
 
 // latencyUnder compares the probes of a load with the idle ones. It returns nil for too few.
 func (s *surveyor) latencyUnder(from, until time.Time) *Latency {
@@ -172,6 +186,12 @@ func (s *surveyor) stopProbes() {
 		return
 	}
 	s.monitor.stop()
+	for _, load := range s.res.Loads {
+		// The other traffic may have outlasted this load.
+		if l := load.Latency; l != nil && s.wasBusy() {
+			l.Added, l.AddedUpstream, l.AddedDownstream = nil, nil, nil
+		}
+	}
 	for at, end := time.Duration(0), time.Since(s.began); at < end; at += timelineStep {
 		if l := s.summarise(s.monitor.between(s.began.Add(at), s.began.Add(at+timelineStep))); l.Sent > 0 {
 			s.res.Probes = append(s.res.Probes, speedtest.LatencyInterval{Start: at, End: at + timelineStep, Sent: l.Sent, Received: l.Sent - l.Lost, RTT: l.RTT})

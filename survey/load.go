@@ -24,6 +24,8 @@ const (
 	loadInterval = 500 * time.Millisecond
 	// slowStartTrips take TCP's first window up a thousandfold.
 	slowStartTrips = 10
+	// By default a load lasts loadTrips, if that is between DefaultDuration and twice as long.
+	loadTrips = 16
 	// tailPatience is how long after a load's time its last bytes are waited for. Behind a
 	// proxy's buffers, or after repeated losses on a slow link, they can take much longer.
 	tailPatience = 1500 * time.Millisecond
@@ -50,6 +52,7 @@ type transfer struct {
 	// began is when data began to flow, or zero if it never did.
 	began, ended    time.Time
 	stoppedByServer bool
+	cutOff          bool // its last bytes were not waited for
 	err             error
 }
 
@@ -70,7 +73,7 @@ func (s *surveyor) measureLoad(ctx context.Context, step StepName, direction spe
 		s.uploadSize = s.sizeUploads(ctx, config)
 	}
 	fill := s.fillQueues
-	if s.uploadSize > 0 {
+	if s.uploadSize > 0 || step == StepBoth && s.downloadLagged {
 		fill = s.fillBehindProxy
 	}
 	t := fill(ctx, config)
@@ -88,6 +91,9 @@ func (s *surveyor) measureLoad(ctx context.Context, step StepName, direction spe
 			return s.noStreams
 		}
 		return t.err
+	}
+	if step == StepDownload {
+		s.downloadLagged = t.cutOff && s.monitor != nil
 	}
 	drained := ctx.Err() != nil || s.awaitDrain()
 	if t.err != nil && ctx.Err() == nil {
@@ -169,6 +175,7 @@ func (s *surveyor) transfer(ctx context.Context, config speedtest.Config) (t tra
 	if config.Direction == speedtest.Bidirectional {
 		directions = 2
 	}
+	var lastArrival time.Duration
 	tail := time.AfterFunc(math.MaxInt64, func() { cut(errTail) })
 	defer tail.Stop()
 	config.OnStart = func() {
@@ -177,7 +184,7 @@ func (s *surveyor) transfer(ctx context.Context, config speedtest.Config) (t tra
 	}
 	config.OnInterval = func(direction speedtest.Direction, i stats.Interval) {
 		if i.Bytes > 0 {
-			flowing[direction] = true
+			flowing[direction], lastArrival = true, max(lastArrival, i.End)
 		}
 		if flowing[direction] && i.End >= config.Duration && !i.Offered {
 			counted[direction] = true
@@ -198,9 +205,13 @@ func (s *surveyor) transfer(ctx context.Context, config speedtest.Config) (t tra
 	t.Result, t.err = client.Run(ctx)
 	t.ended = time.Now()
 	t.stoppedByServer = !t.began.IsZero() && isAnswer(t.err) && errors.Is(t.err, speedtest.ErrRefused)
-	if errors.Is(t.err, errTail) && len(counted) < directions {
+	switch t.cutOff = errors.Is(t.err, errTail); {
+	case t.cutOff && len(counted) < directions:
 		t.err = fmt.Errorf("%w, or the server's reports of it were held up, in %v", speedtest.ErrNoData, t.ended.Sub(t.began).Round(time.Second))
-	} else if errors.Is(t.err, errTail) || t.stoppedByServer {
+	case t.cutOff && lastArrival < config.Duration:
+		// Its rate would be that of the time before it stopped.
+		t.err = fmt.Errorf("%w after the first %v of %v", speedtest.ErrNoData, lastArrival.Round(100*time.Millisecond), config.Duration)
+	case t.cutOff || t.stoppedByServer:
 		t.err = nil
 	}
 	for direction, flow := range t.Flows {
@@ -258,29 +269,4 @@ func (s *surveyor) loadOf(t transfer, share int64) *Load {
 	}
 	load.Latency = s.latencyUnder(t.began.Add(max(rampUp, sending/5)), t.began.Add(sending))
 	return load
-}
-
-// steadyRate leaves out slow start, for up to rampUp, and whatever part of the time after the
-// sending's end has a lower rate, as when the last stream waits to send a lost segment again.
-//
-// It leaves out no more of the start, and takes no peak, because a stream holds back what
-// follows a loss, and then seems faster than the path.
-func steadyRate(intervals []stats.Interval, rampUp, sendingEnd time.Duration) (best speedtest.Rate) {
-	if len(intervals) == 0 || intervals[0].Offered {
-		return 0
-	}
-	var total, bytes int64
-	for _, i := range intervals {
-		total += i.Bytes
-	}
-	mean := stats.RateOf(total, intervals[len(intervals)-1].End)
-	for len(intervals) > 1 && intervals[0].End <= rampUp && intervals[0].Rate < mean/2 {
-		intervals = intervals[1:]
-	}
-	for n, i := range intervals {
-		if bytes += i.Bytes; i.End >= sendingEnd || n == len(intervals)-1 {
-			best = max(best, stats.RateOf(bytes, i.End-intervals[0].Start))
-		}
-	}
-	return best
 }

@@ -13,6 +13,7 @@ import (
 
 // A proxy near the client takes megabytes of each stream at once, and a slow link then needs
 // minutes to carry what a few seconds have sent. So this file ends such uploads by their size.
+// A proxy near the server does the same to a download, behind which the server's reports wait.
 
 const (
 	// A trial upload begins with firstTrialBytes for each stream, and grows until it lasts
@@ -58,23 +59,30 @@ func (s *surveyor) sizeUploads(ctx context.Context, config speedtest.Config) int
 	return 0
 }
 
-// fillBehindProxy is fillQueues with the upload ended by its size. A test has one size for both
-// directions, so a load in both is two tests.
+// fillBehindProxy is fillQueues with the upload ended by its size, if it has one. A load in both
+// directions is two tests, so that each has its own size, and the upload's reports their own lines.
 func (s *surveyor) fillBehindProxy(ctx context.Context, config speedtest.Config) transfer {
-	up := config
-	up.Direction, up.Bytes = speedtest.Upload, min(cmp.Or(config.Bytes, s.uploadSize), s.uploadSize)
+	up, down := config, config
+	if up.Direction = speedtest.Upload; s.uploadSize > 0 {
+		up.Bytes = min(cmp.Or(config.Bytes, s.uploadSize), s.uploadSize)
+	}
 	if config.Direction == speedtest.Upload {
 		return s.fillQueues(ctx, up)
 	}
-	config.Direction, up.OnInterval = speedtest.Download, nil
+	down.Direction, up.OnInterval = speedtest.Download, nil
 	uploaded, uploader := make(chan transfer), *s // each keeps its own accounts
 	go func() { uploaded <- uploader.fillQueues(ctx, up) }()
-	t, upload := s.fillQueues(ctx, config), <-uploaded
+	t, upload := s.fillQueues(ctx, down), <-uploaded
 	if upload.Upload != nil {
 		s.budget.spendOn(upload.Upload)
 	}
 	if t.err = cmp.Or(t.err, upload.err); errors.Is(t.err, speedtest.ErrBusy) {
-		t.err = ruledOutError{t.err} // it takes one test at a time
+		// It takes one test at a time. One may do, if the upload needs no size and there is no cap.
+		if up.Bytes == 0 {
+			s.awaitDrain()
+			return s.fillQueues(ctx, config)
+		}
+		t.err = ruledOutError{t.err}
 	}
 	if upload.began.IsZero() {
 		t.began = time.Time{}

@@ -41,7 +41,7 @@ type Config struct {
 	// Streams is the number of streams in each load. It defaults to 8.
 	Streams int
 	// Duration is the sending time of each of the three loads, from 1 s to 10 minutes. It
-	// defaults to 5 s.
+	// defaults to 5 s, and to up to 10 s if the round trip is well over 300 ms.
 	Duration time.Duration
 	// MaxBytes caps the traffic of the whole survey, both directions together, for a metered
 	// link. The steps share it, and each ends early when its share is spent.
@@ -76,8 +76,9 @@ func (c Config) Validate() error {
 // or that the path or the server does not allow, leaves the others to run. Only a server that
 // cannot be reached at all, or the end of ctx, ends the survey early.
 func Run(ctx context.Context, config Config, path Path) (*Result, error) {
+	fitDuration := config.Duration == 0
 	config.Streams, config.Duration = cmp.Or(config.Streams, DefaultStreams), cmp.Or(config.Duration, DefaultDuration)
-	s := &surveyor{config: config, path: path, began: time.Now(), budget: newBudget(config), limits: noServerLimits}
+	s := &surveyor{config: config, path: path, began: time.Now(), budget: newBudget(config), limits: noServerLimits, fitDuration: fitDuration}
 	res := &Result{Schema: Schema, Kind: Kind, Start: s.began.Round(0), Settings: Settings{config.Streams, config.Duration, config.MaxBytes}}
 	res.Client, _ = os.Hostname() // if that fails, it is unknown
 	s.res = res
@@ -104,6 +105,8 @@ type surveyor struct {
 	res    *Result
 	began  time.Time
 	budget budget
+	// fitDuration is set if the caller left the length of a load to the survey.
+	fitDuration bool
 
 	monitor *monitor // nil unless probes are running
 	idle    []stats.Probe
@@ -112,6 +115,7 @@ type surveyor struct {
 	unreachable            bool
 	limits                 serverLimits
 	uploadSize             int64 // set if uploads end by their size
+	downloadLagged         bool  // set if its bytes were still on the way long after its time
 	mss                    int   // set once full-sized segments have failed
 }
 

@@ -11,6 +11,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -31,6 +32,7 @@ type surveyCase struct {
 	datagrams func(up, down *netsim.Link)
 	limits    speedtest.Limits
 	key       []byte
+	seed      uint64
 	config    survey.Config
 	// prepare runs in the bubble, before the survey.
 	prepare func(sim *netsim.Path, path *survey.Path, cancel func())
@@ -49,7 +51,7 @@ func (c surveyCase) run(t *testing.T) (res *survey.Result, err error) {
 	}
 	synctest.Test(t, func(t *testing.T) {
 		newPath := func() *netsim.Path {
-			sim, err := netsim.New(netsim.Config{Up: c.up, Down: c.down, Seed: 1})
+			sim, err := netsim.New(netsim.Config{Up: c.up, Down: c.down, Seed: 1 + c.seed})
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -407,5 +409,88 @@ func TestSurveyGatesAndJSON(t *testing.T) {
 	if shape.Kind != "survey" || shape.Both.Rate < 4.5e6 || shape.Upload.Latency.Added < 3e5 || shape.Upload.Latency.Added > 5e5 ||
 		shape.MaxDatagram.Download < 1200 || shape.UDPCapacity.Upload.Rate < 9e5 {
 		t.Errorf("%+v", shape)
+	}
+}
+
+func TestSurveyMeasuresBothBehindTheServersProxy(t *testing.T) {
+	up, down := homeLine()
+	down.SendBuffer = 16 << 20
+	res := surveyCase{up: up, down: down, datagrams: func(_, down *netsim.Link) { down.SendBuffer = 0 }}.mustRun(t)
+	wantShare(t, "the download", res.Download.Rate, down.Rate, 0.95, 1.005)
+	wantShare(t, "the shared download", res.Both.Flow(speedtest.Download).Rate, down.Rate, 0.95, 1.005)
+	wantShare(t, "the shared upload", res.Both.Flow(speedtest.Upload).Rate, up.Rate, 0.95, 1.005)
+}
+
+func TestSurveyTakesNoOvertakenProbeForLost(t *testing.T) {
+	for seed := range uint64(10) {
+		link := netsim.Link{Delay: 150 * time.Millisecond, Jitter: 100 * time.Millisecond, Rate: 1e6}
+		var interrupt func()
+		res, _ := surveyCase{
+			up: link, down: link, seed: seed, config: survey.Config{OnStep: func(*survey.Result) { interrupt() }},
+			prepare: func(_ *netsim.Path, _ *survey.Path, cancel func()) { interrupt = cancel },
+		}.run(t)
+		if res.Idle.Lost > 0 || res.Idle.Sent != 20 {
+			t.Errorf("seed %d: %+v", seed, res.Idle)
+		}
+	}
+}
+
+func TestSurveyOfAPathThatWasBusyDuringTheDownload(t *testing.T) {
+	up, down := homeLine()
+	busy := up
+	busy.Delay += 200 * time.Millisecond
+	var sim *netsim.Path
+	res := surveyCase{up: busy, down: down, prepare: func(p *netsim.Path, _ *survey.Path, _ func()) { sim = p }, config: survey.Config{OnStart: func(step survey.StepName) {
+		if step == survey.StepUpload {
+			_ = sim.SetLinks(up, down)
+		}
+	}}}.mustRun(t)
+	if gate := res.Judge(survey.Bounds{MaxAdded: time.Second})[0]; gate.Met || strings.Contains(sentences(res, survey.VerdictRate), "at rest") {
+		t.Errorf("%+v, %+v", gate, res.Verdict)
+	}
+}
+
+func TestSurveyOfASatelliteLinkOutlastsSlowStart(t *testing.T) {
+	link := netsim.Link{Delay: 300 * time.Millisecond, Rate: 1e6}
+	for given, want := range map[time.Duration]time.Duration{0: 10 * time.Second, 5 * time.Second: 5 * time.Second} {
+		res := surveyCase{up: link, down: link, config: survey.Config{Duration: given}, prepare: func(_ *netsim.Path, path *survey.Path, _ func()) { path.Datagrams = nil }}.mustRun(t)
+		if res.Settings.Duration != want || res.Steps[2].Elapsed < want {
+			t.Errorf("given %v: %+v, %+v", given, res.Settings, res.Steps[2])
+		}
+	}
+}
+
+func TestSurveyLoadsBothAfterALongTailOnAServerThatTakesOneTest(t *testing.T) {
+	up, down := homeLine()
+	down.SendBuffer = 128 << 10
+	res := surveyCase{up: up, down: down, limits: speedtest.Limits{MaxTests: 1}, datagrams: func(_, down *netsim.Link) { down.SendBuffer = 0 }}.mustRun(t)
+	wantStatuses(t, res, "done done done done done done done")
+}
+
+func TestSurveyGivesNoRateToADownloadThatStops(t *testing.T) {
+	up, down := homeLine()
+	dead := down
+	dead.Outage = netsim.OutageSilent
+	var sim *netsim.Path
+	res, err := surveyCase{prepare: func(p *netsim.Path, _ *survey.Path, _ func()) { sim = p }, config: survey.Config{OnStart: func(step survey.StepName) {
+		if _ = sim.SetLinks(up, down); step == survey.StepDownload {
+			time.AfterFunc(1300*time.Millisecond, func() { _ = sim.SetLinks(up, dead) })
+		}
+	}}}.run(t)
+	if wantStatuses(t, res, "done done failed done done done done"); res.Download != nil || !errors.Is(err, speedtest.ErrNoData) {
+		t.Errorf("%v: %+v", err, res.Download)
+	}
+}
+
+func TestSurveyTakesNoSilenceForAQueue(t *testing.T) {
+	var blocked atomic.Bool
+	res := surveyCase{
+		config: survey.Config{OnStart: func(step survey.StepName) { blocked.Store(step == survey.StepDownload) }},
+		datagrams: func(up, _ *netsim.Link) {
+			up.Script = func(netsim.Datagram) netsim.Fault { return netsim.Fault{Drop: blocked.Load()} }
+		},
+	}.mustRun(t)
+	if wantSentence(t, res, survey.VerdictNotMeasured, "latency during the download"); res.Download.Undrained {
+		t.Errorf("%+v", res.Verdict)
 	}
 }

@@ -76,7 +76,17 @@ func (r *Result) alone(direction speedtest.Direction) *Load {
 
 // heldBack reports whether something other than the path may have set the rate.
 func (l *Load) heldBack() bool {
-	return l.Limit != "" || slices.ContainsFunc(l.Findings, withCode(speedtest.FindingCPUBound))
+	return l.Limit != "" || slices.ContainsFunc(l.Findings, withCode(speedtest.FindingCPUBound, speedtest.FindingServerBuffers, speedtest.FindingStalled))
+}
+
+// beganBusy reports whether the idle probes met a queue, which leaves the added delay unknown.
+func (r *Result) beganBusy() bool {
+	for _, load := range r.Loads {
+		if l := load.Latency; l != nil && l.RTT != nil && l.Added == nil {
+			return true
+		}
+	}
+	return false
 }
 
 func wayOf(direction speedtest.Direction) string {
@@ -111,7 +121,7 @@ func (j *judge) rates() {
 			}
 		}
 	}
-	if rtt := j.idleRTT(); parts != nil && rtt > 0 {
+	if rtt := j.idleRTT(); parts != nil && rtt > 0 && !j.beganBusy() {
 		parts = append(parts, "has a round trip of "+inMilliseconds(rtt)+" at rest")
 	}
 	if parts != nil {
@@ -139,6 +149,10 @@ func queueOf(load *Load, direction speedtest.Direction) *time.Duration {
 }
 
 func (j *judge) queues() {
+	if j.beganBusy() {
+		j.say(speedtest.FindingNotIdle, "", "Other traffic kept a queue on the path when the survey began, so the round trip at rest and the delay that a load adds are unknown.")
+		return
+	}
 	said := len(j.sentences)
 	for _, direction := range eachDirection {
 		j.queue(direction)
@@ -151,18 +165,18 @@ func (j *judge) queues() {
 		j.sentences[len(j.sentences)-1].Message += advice
 	}
 	var most time.Duration
-	var loads []string
-	var last *Load
+	var loads, unanswered []string
 	for name, load := range j.Loads {
-		if l := load.Latency; l != nil && l.RTT != nil && l.Added == nil {
-			j.say(speedtest.FindingNotIdle, "", "Other traffic kept a queue on the path when the survey began, so the delay that a load adds is unknown.")
-			return
-		} else if l != nil && l.Added != nil && load.Limit != LimitServer {
-			most, loads, last = max(most, *l.Added), append(loads, name.Subject()), load
+		switch l := load.Latency; {
+		case l == nil:
+		case l.mostlyLost():
+			unanswered = append(unanswered, name.Subject())
+		case load.Limit != LimitServer:
+			most, loads = max(most, *l.Added), append(loads, name.Subject())
 		}
 	}
 	switch during := "under load"; {
-	case last == nil || len(j.sentences) > said:
+	case loads == nil || len(j.sentences) > said:
 	case most >= noticeableDelay:
 		j.say(speedtest.FindingBufferbloat, "", "Under load the round trip rises by up to %s, which calls and games will notice.", inMilliseconds(most))
 	default:
@@ -170,6 +184,9 @@ func (j *judge) queues() {
 			during = "during " + inWords(loads)
 		}
 		j.say(VerdictResponsive, "", "Latency holds up %s: the median round trip rises by %s at most.", during, inMilliseconds(max(most, time.Millisecond)))
+	}
+	if unanswered != nil {
+		j.say(VerdictNotMeasured, "", "The survey could not measure latency during %s: most of the probes were lost.", inWords(unanswered))
 	}
 	j.unfilled()
 }

@@ -55,6 +55,10 @@ func TestVerdictSaysWhatIsWrongAndNoMore(t *testing.T) {
 		"UDP short of CPU":   {func(r *Result) { *r.UDPCapacity.Download = CapacityResult{Rate: 5e6, Limit: LimitServerCPU} }, sound + " cpu_bound:download", "the server's processor"},
 		"a starved download": {func(r *Result) { r.Both.Flows[0].Rate = 1e6 }, sound + " both_slower:download", "from 50 Mbit/s to 1 Mbit/s"},
 		"a black hole":       {func(r *Result) { r.Upload.MSS = 1360 }, "tcp_black_hole " + sound, "1360 bytes"},
+		"most probes lost":   {func(r *Result) { r.Upload.Latency.Lost = 70 }, sound + " not_measured", "holds up during the download and the load in both"},
+		"small server buffers": {func(r *Result) {
+			r.Download.Rate, r.Download.Findings = 5e6, []speedtest.Finding{{Code: speedtest.FindingServerBuffers}}
+		}, sound + " server_buffers", "downloads at 5 Mbit/s or more"},
 		"a queue that stays": {func(r *Result) { r.Upload.Undrained = true }, sound + " undrained", "after the upload"},
 	} {
 		res := soundPath()
@@ -100,6 +104,24 @@ func TestSteadyRate(t *testing.T) {
 		}
 		if got := steadyRate(intervals, 2*time.Second, 5*time.Second); got != c.want {
 			t.Errorf("%s: %v", name, got)
+		}
+	}
+}
+
+// These are the half seconds of Linux's CUBIC, in Mbit/s, at a round trip of 300 ms.
+func TestSteadyRateOfALongPath(t *testing.T) {
+	const length = 500 * time.Millisecond
+	for link, rates := range map[speedtest.Rate][]float64{
+		48.25e6: {5.1, 16.4, 26.1, 25.1, 74.7, 46.8, 46.9, 20.7, 76.6, 46.2, 38.5},
+		9.65e6:  {5.1, 3.8, 10.2, 12.2, 9.5, 5.7, 13.6, 9.6, 9.6, 9.6, 8.6},
+	} {
+		var intervals []stats.Interval
+		for i, rate := range rates {
+			start := time.Duration(i) * length
+			intervals = append(intervals, stats.Interval{Start: start, End: start + length, Bytes: int64(rate * 1e6 / 16), Rate: speedtest.Rate(rate * 1e6)})
+		}
+		if got := steadyRate(intervals, 5*length, 10*length); got < 0.98*link || got > link {
+			t.Errorf("%v, on a link that carries %v", got, link)
 		}
 	}
 }
