@@ -27,7 +27,8 @@ func steadyRate(intervals []stats.Interval, rampUp, sendingEnd time.Duration) sp
 	var later []speedtest.Rate
 	for n, i := range intervals {
 		if i.Start >= rampUp && i.End < min(sendingEnd, end) {
-			later = append(later, rateWithoutTail(intervals[n:], sendingEnd))
+			// A loss in the last interval may not be made up for in time, so that can be left out.
+			later = append(later, rateWithoutTail(intervals[n:], sendingEnd-(i.End-i.Start)))
 		}
 	}
 	const fewestStarts = 3 // fewer could all fall within the repair of one loss

@@ -164,7 +164,7 @@ func TestSurveyTakesAboutHalfAMinute(t *testing.T) {
 			up.MTU, up.MTUPolicy, down.MTU, down.MTUPolicy = 1472, netsim.MTUSilent, 1472, netsim.MTUSilent
 		}}.mustRun(t)
 		if t.Log(name, res.Elapsed); res.Elapsed > 40*time.Second {
-			t.Errorf("%s: it took %v", name, res.Elapsed)
+			t.Errorf("%s: it took %v: %+v", name, res.Elapsed, res.Steps)
 		}
 	}
 }
@@ -414,7 +414,7 @@ func TestSurveyGatesAndJSON(t *testing.T) {
 
 func TestSurveyMeasuresBothBehindTheServersProxy(t *testing.T) {
 	up, down := homeLine()
-	down.SendBuffer = 16 << 20
+	down.SendBuffer = 2 << 20
 	res := surveyCase{up: up, down: down, datagrams: func(_, down *netsim.Link) { down.SendBuffer = 0 }}.mustRun(t)
 	wantShare(t, "the download", res.Download.Rate, down.Rate, 0.95, 1.005)
 	wantShare(t, "the shared download", res.Both.Flow(speedtest.Download).Rate, down.Rate, 0.95, 1.005)

@@ -113,6 +113,7 @@ func TestSteadyRateOfALongPath(t *testing.T) {
 	const length = 500 * time.Millisecond
 	for link, rates := range map[speedtest.Rate][]float64{
 		48.25e6: {5.1, 16.4, 26.1, 25.1, 74.7, 46.8, 46.9, 20.7, 76.6, 46.2, 38.5},
+		48.24e6: {5.1, 16.8, 19.4, 40.5, 32.4, 59.0, 51.7, 48.2, 48.2, 31.0, 55.7},
 		9.65e6:  {5.1, 3.8, 10.2, 12.2, 9.5, 5.7, 13.6, 9.6, 9.6, 9.6, 8.6},
 	} {
 		var intervals []stats.Interval

@@ -11,16 +11,17 @@ import (
 	"github.com/speedtest/speedtest/survey"
 )
 
-// The cap keeps the loads on loopback short.
+// The cap keeps the loads on loopback short. TLS leaves out the searches by datagram, which take
+// longer the busier the machine is.
 func TestSurveyIsSavedJudgedAndShownAgain(t *testing.T) {
 	t.Parallel()
-	_, address := startServer(t, "--max-rate", "50M")
+	_, address := startServer(t, "--tls", "--max-rate", "50M")
 	page := filepath.Join(t.TempDir(), "survey.html")
-	out := execute(t, "survey", address, "-J", "-t", "1", "--nagle", "--max-bytes", "64M", "--min-download", "1G", "--min-rate", "1k", "--html", page).
+	out := execute(t, "survey", address, "--tls", "--insecure", "-J", "-t", "1", "--max-bytes", "64M", "--min-download", "1G", "--min-rate", "1k", "--html", page).
 		expect(exitFailed, `--min-download: download rate .* is below the minimum of 1 Gbit/s`)
 	saved, err := report.ReadAny(strings.NewReader(out.stdout))
 	res, _ := saved.(*survey.Result)
-	if err != nil || !res.Success || len(res.Gates) != 2 || !res.Gates[1].Met || res.Idle.OverStream || res.MaxDatagram.Upload < 1200 {
+	if err != nil || !res.Success || len(res.Gates) != 2 || !res.Gates[1].Met {
 		t.Fatalf("%v\n%s", err, out.stdout)
 	}
 	for _, flow := range res.Both.Flows {
@@ -29,16 +30,25 @@ func TestSurveyIsSavedJudgedAndShownAgain(t *testing.T) {
 		}
 	}
 	host, _ := os.Hostname()
-	if html, err := os.ReadFile(page); err != nil || !strings.Contains(string(html), "from "+host+" to tcp "+address) {
+	if html, err := os.ReadFile(page); err != nil || !strings.Contains(string(html), "from "+host+" to "+res.Peer) || !strings.Contains(res.Peer, address) {
 		t.Errorf("%v: the page does not name both hosts:\n%s", err, html)
 	}
 
 	file := tempFile(t, "survey.json", out.stdout)
 	execute(t, "report", file).expect(exitOK, `(?m)^Download +\d`, `MISSED +download rate`, `Verdict\n  - The path downloads`)
-	execute(t, "report", file, "--min-datagram", "1200", "--html", page).expect(exitOK, `met +upload datagram size`)
+	execute(t, "report", file, "--min-upload", "1k", "--html", page).expect(exitOK, `met +upload rate`)
 	execute(t, "report", file, "--min-datagram", "1M").expect(exitFailed, `--min-datagram: download datagram size`)
 	execute(t, "report", file, "--csv").expect(exitUsage, `is a survey`)
 	execute(t, "report", file, file).expect(exitUsage, `cannot be shown side by side`)
+}
+
+func TestSurveyUsesDatagramsWhereItCan(t *testing.T) {
+	t.Parallel()
+	_, address := startServer(t, "--max-rate", "10M")
+	p := start(t, "survey", address, "--nagle", "-t", "600", "--min-datagram", "1200")
+	p.await(`Datagram +\S+`)
+	p.interrupt()
+	p.wait().expect(exitFailed, `Datagram +[\d,]+ bytes`, `of \d+ probes lost`, `met +upload datagram size`)
 }
 
 func TestInterruptedSurveyPrintsWhatItHas(t *testing.T) {
