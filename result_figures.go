@@ -59,7 +59,7 @@ func (r *Result) closeFeed(feed *measure.Feed) {
 	for direction, flow := range r.Flows {
 		flow.Intervals = feed.Close(direction.set(), func(offered bool) time.Duration {
 			switch {
-			case flow.Timing == "" && offered:
+			case offered && (flow.Timing == "" || flow.Timing == TimedByWindow):
 				return flow.Sender.Elapsed
 			case flow.Timing == "" && flow.Receiver.Bytes > 0:
 				return minPartial

@@ -55,7 +55,8 @@ var (
 // concurrently. One that panics ends its own line, and the panic is logged.
 type Server struct {
 	Limits Limits
-	// Key, if set, admits only clients that have it, and so no plain ones.
+	// Key, if set, admits only clients that have it, and so no plain ones. Every byte
+	// counts, and the command drops a key file's last line break.
 	Key []byte
 	// Trusted lists the networks to which a plain client's UDP download may go.
 	// Such a client cannot prove its address, so anyone who can forge one in

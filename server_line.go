@@ -18,6 +18,7 @@ import (
 	"github.com/speedtest/speedtest/internal/exchange"
 	"github.com/speedtest/speedtest/internal/finetime"
 	"github.com/speedtest/speedtest/internal/inert"
+	"github.com/speedtest/speedtest/internal/iperf"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/internal/spt1"
@@ -158,7 +159,7 @@ func (l *serverLine) report(request *Request, spec *measure.Spec, records []meas
 func (l *serverLine) greet(ctx context.Context) (*control.Agreement, *exchange.Visit, error) {
 	if s := l.server; !l.conn.Shared() {
 		defer context.AfterFunc(s.open, func() { l.cancel(errClosing) })()
-		first, err := line.Await(ctx, l.conn, func() ([]byte, error) { return l.conn.Peek(frame.HeaderSize) })
+		first, err := line.Await(ctx, l.conn, l.peek)
 		if err != nil && ctx.Err() != nil {
 			return nil, nil, measure.Ended(ctx)
 		} else if err != nil {
@@ -171,6 +172,17 @@ func (l *serverLine) greet(ctx context.Context) (*control.Agreement, *exchange.V
 	}
 	agreement, err := l.Open(ctx)
 	return agreement, nil, err
+}
+
+// peek waits for a frame's header. An iperf3 client would wait for ever before sending so much.
+func (l *serverLine) peek() ([]byte, error) {
+	first, err := l.conn.Peek(iperf.CookieSize)
+	if err != nil {
+		return nil, err
+	} else if iperf.IsCookie(first) {
+		return nil, measure.ProtocolError.Errorf("the client speaks iperf3, which needs a port of its own: see serve --iperf3, or iperf3.Serve")
+	}
+	return l.conn.Peek(frame.HeaderSize)
 }
 
 // answer serves a line that carries one exchange. It counts against the client of its test, wherever it came from.

@@ -188,7 +188,7 @@ func flowSection(res *speedtest.Result, direction speedtest.Direction, flow *spe
 	case speedtest.TimedByRoundTrip:
 		s.addf("timing", "from the first write to the peer's report, less one round trip")
 	case speedtest.TimedByWindow:
-		s.addf("timing", "for as long as the receiver counted; what was then on its way is not lost")
+		s.addf("timing", "for as long as the receiver counted; data still in flight at the end is neither received nor lost")
 	}
 	return s
 }

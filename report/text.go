@@ -55,7 +55,11 @@ func (t *text) Interval(direction speedtest.Direction, i stats.Interval) {
 	var b strings.Builder
 	if !t.headed {
 		t.headed = true
-		t.row(&b, "Seconds", "Direction", "Received", "Rate", columnNames(t.udp), "RTT")
+		amount := "Received"
+		if i.Offered && t.Plan.Direction == speedtest.Upload {
+			amount = "Sent"
+		}
+		t.row(&b, "Seconds", "Direction", amount, "Rate", columnNames(t.udp), "RTT")
 	}
 	label := string(direction)
 	if i.Offered {

@@ -20,7 +20,7 @@ const module = "github.com/speedtest/speedtest"
 
 // docImports are the packages that code in the manual may use without importing.
 var docImports = []string{
-	"context", "crypto/tls", "errors", "fmt", "io", "log", "log/slog", "net", "net/http", "net/netip", "os", "strconv", "sync/atomic", "testing", "testing/synctest", "time",
+	"bytes", "context", "crypto/tls", "errors", "fmt", "io", "log", "log/slog", "net", "net/http", "net/netip", "os", "strconv", "sync/atomic", "testing", "testing/synctest", "time",
 	module, module + "/exporter", module + "/iperf3", module + "/irtt", module + "/linetest", module + "/netsim", module + "/report", module + "/stats", module + "/survey",
 	"github.com/prometheus/client_golang/prometheus", module + "/transport", module + "/transport/quic", module + "/transport/web", module + "/waterwall",
 }

@@ -20,10 +20,11 @@ func TestRunAndServeSpeakIPerf3(t *testing.T) {
 	for line, says := range map[string]string{
 		"--iperf3 " + address: `over the server's limit \(iperf3 error 27\)`,
 		address:               `(?s)answers as an iperf3 server.*--iperf3`,
-		"--iperf3 --connect-timeout 100ms " + own: "leave out --iperf3",
+		"--iperf3 " + own:     "leave out --iperf3",
 	} {
 		execute(t, words("run "+line)...).expect(exitFailed, says)
 	}
+	server.await("the client speaks iperf3")
 	for _, flag := range []string{"--verify", "--latency", "--max-p99 1s", "--rr", "--quic", "--tls -u", "-O 0.5"} {
 		execute(t, words("run --iperf3 "+address+" "+flag)...).expect(exitUsage, "iperf3")
 	}

@@ -64,7 +64,7 @@ func (f *dialFlags) remedy(err error, udp bool) error {
 	case udp && f.Proxy != "" && errors.Is(err, speedtest.ErrTimeout):
 		return errors.New("the proxy agreed to relay UDP, and reports no errors of it: the server may be down or need --tls, or a firewall may block UDP on either side of the proxy")
 	case udp && sock.IsRefused(err):
-		return errors.New("nothing takes UDP on that port: the server is not running, or was started with --tls, which the client then needs too, or is iperf3, which needs --iperf3")
+		return errors.New(`nothing takes UDP on that port: the server is not running, or was started with --tls, which the client then needs too. An iperf3 server needs "speedtest run --iperf3"`)
 	case udp && errors.Is(err, speedtest.ErrTimeout):
 		return errors.New("a firewall may be blocking UDP: open the port for UDP as well as TCP. A server started with --tls or --quic needs that flag here too")
 	case !udp && errors.Is(err, io.ErrUnexpectedEOF):

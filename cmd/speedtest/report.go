@@ -136,7 +136,7 @@ func (c *reportCmd) sideBySide(con *console, saved []any) error {
 	var pair [2]*speedtest.Result
 	for i := range pair {
 		if pair[i], _ = saved[i].(*speedtest.Result); pair[i] == nil {
-			return usagef("%s: it is a ping, or sums up several tests, so it cannot be shown side by side; --trend follows pings and surveys", c.Files[i])
+			return usagef("%s: only two single tests can be shown side by side, and this is a ping, a survey or a comparison; --trend follows pings and surveys", c.Files[i])
 		}
 	}
 	fmt.Fprintf(con.stdout, "A is %s\nB is %s\n\n", report.Printable(c.Files[0]), report.Printable(c.Files[1]))

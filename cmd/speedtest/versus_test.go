@@ -37,7 +37,7 @@ func TestVersusComparesTwoServersAndReportReadsIt(t *testing.T) {
 	}
 	execute(t, "report", saved, "--csv").expect(exitUsage, "--csv: ")
 	execute(t, "report", saved, "--intervals").expect(exitUsage, "--intervals: ")
-	execute(t, "report", saved, saved).expect(exitUsage, "several tests")
+	execute(t, "report", saved, saved).expect(exitUsage, "only two single tests")
 	damaged := regexp.MustCompile(`"estimate": [^,]+,`).ReplaceAllString(out.stdout, "")
 	execute(t, "report", tempFile(t, "damaged.json", damaged)).expect(exitUsage, `changes\[0\]\.estimate`)
 }

@@ -233,8 +233,10 @@ func (t *ClientTest) openStream(ctx context.Context, n int) error {
 	dialled.Private = dialled.Private && t.lines() <= maxPrivateSockets
 	conn := dialled.Use(line.Options{FastPaths: !spec.NoFastPaths, Bulk: true})
 	switch {
-	case spec.Lossy != (conn.MaxDatagram > 0):
-		err = errors.New("iperf3 carries UDP only on datagram lines, and TCP only on streams")
+	case spec.Lossy && conn.MaxDatagram == 0:
+		err = errors.New("a UDP test needs datagram lines, and the dialer of its streams gave a stream line")
+	case !spec.Lossy && conn.MaxDatagram > 0:
+		err = errors.New("the dialer of the streams gave a datagram line: set Mode to UDP, since an iperf3 server must be told before they are dialled")
 	case spec.Lossy && spec.PayloadSize > conn.MaxDatagram:
 		err = fmt.Errorf("datagrams of %d bytes are over this line's limit of %d", spec.PayloadSize, conn.MaxDatagram)
 	default:

@@ -1,6 +1,7 @@
 package iperf
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
@@ -58,6 +59,11 @@ type arrival struct {
 	*stream
 	seat  Seat
 	order int64
+}
+
+// IsCookie reports whether b is one as iperf3 makes them.
+func IsCookie(b []byte) bool {
+	return len(b) == CookieSize && string(bytes.TrimLeft(b, "abcdefghijklmnopqrstuvwxyz234567")) == "\x00"
 }
 
 // ReadCookie reads what every TCP connection begins with.

@@ -28,12 +28,15 @@ func (l *Line) Peek(n int) (first []byte, err error) {
 		}
 		return Cut(new(r.unread[0])), nil
 	}
-	buf := make([]byte, peekSize)
-	if n, err = io.ReadAtLeast(l.conn, buf, n); err == io.ErrUnexpectedEOF {
+	if len(l.peeked) >= n {
+		return l.peeked, nil
+	}
+	buf := append(make([]byte, 0, peekSize), l.peeked...)
+	more, err := io.ReadAtLeast(l.conn, buf[len(buf):peekSize], n-len(buf))
+	if l.Unread(buf[:len(buf)+more]); err == io.ErrUnexpectedEOF {
 		err = io.EOF
 	}
-	l.Unread(buf[:n])
-	return buf[:n], err
+	return l.peeked, err
 }
 
 // Unread puts bytes back at the front of a stream, once those put back before have been read.

@@ -28,12 +28,14 @@ func StateOf(c syscall.Conn) *TCPState {
 	if info == nil {
 		return nil
 	}
+	// Bytes_sent would count again each segment that this host's own queue had no room for.
+	inFlight := max(int64(Queued(c))-int64(info.Notsent_bytes), 0)
 	return &TCPState{
 		Congestion: congestion, Retransmits: int64(info.Total_retrans), Acked: int64(info.Bytes_acked),
 		Window: int64(info.Snd_cwnd) * int64(info.Snd_mss), PeerWindow: int64(info.Snd_wnd),
 		RTT: microseconds(uint64(info.Rtt)), RTTVariation: microseconds(uint64(info.Rttvar)),
 		MSS: int(info.Snd_mss), PathMTU: int(info.Pmtu), Reordered: int(info.Reord_seen),
-		Transmitted: int64(info.Bytes_sent - info.Bytes_retrans), Needless: int64(info.Dsack_dups),
+		Transmitted: int64(info.Bytes_acked) + inFlight, Needless: int64(info.Dsack_dups),
 	}
 }
 
