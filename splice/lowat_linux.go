@@ -18,7 +18,7 @@ const (
 	maxWait = time.Millisecond
 
 	minMark = 128 << 10 // below this, a wake-up for each packet is as cheap
-	maxMark = 2 << 20
+	maxMark = 4 << 20
 )
 
 // A lowWaterMark raises SO_RCVLOWAT while data comes fast, so that the reader
