@@ -52,7 +52,7 @@ func run() error {
 	clientPrefix := flag.String("client-prefix", "", "`words` to run clients under")
 	flag.DurationVar(&b.duration, "time", 2*time.Second, "the length of each run, in whole seconds")
 	flag.IntVar(&b.rounds, "rounds", 5, "runs of each contender")
-	only := flag.String("rows", "^(peers|exchanges|probes)/", "a `regexp` on each row's name and our command; \"^sweep/\" times our other features")
+	only := flag.String("rows", "^(peers|iperf3|exchanges|probes)/", "a `regexp` on each row's name and our command; \"^sweep/\" times our other features")
 	flag.Parse()
 	b.serverPrefix, b.clientPrefix = strings.Fields(*serverPrefix), strings.Fields(*clientPrefix)
 	selected, err := regexp.Compile(*only)

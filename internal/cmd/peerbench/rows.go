@@ -36,6 +36,7 @@ func (b *bench) rows() []row {
 		udp("1,200 B", "-l 1200"),
 		udp("1,200 B, download", "-l 1200 -R"),
 		udp("64 B", "-l 64"),
+		udp("default size", ""),
 		many("", "-C cubic"),
 		many(", download", "-C cubic -R"),
 		many(", BBR", "-C bbr"),
