@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -28,6 +30,8 @@ const patience = time.Minute
 var binary string
 
 func TestMain(m *testing.M) {
+	// These tests mostly wait for the command. A flag on the command line still overrides this.
+	_ = flag.Set("test.parallel", strconv.Itoa(max(runtime.GOMAXPROCS(0), 4)))
 	dir, err := os.MkdirTemp("", "speedtest")
 	if err == nil {
 		binary = filepath.Join(dir, "speedtest.exe") // Windows needs the suffix, and others ignore it
