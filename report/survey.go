@@ -67,6 +67,8 @@ func describeDatagrams(found *survey.MaxDatagram) (figure, note string) {
 	}
 	size := func(n int) string { return formatCount(int64(n)) + " bytes" }
 	switch down, up := found.Download, found.Upload; {
+	case down == up && found.UploadSearch != nil && found.UploadSearch.Larger == "":
+		figure, note = size(up), "or more: a test can send no larger one"
 	case down == up:
 		figure, note = size(up), "the largest in each direction"
 	case down == 0 || up != 0 && up < down:

@@ -39,7 +39,7 @@ func TestSurveyIsSavedJudgedAndShownAgain(t *testing.T) {
 	execute(t, "report", file, "--min-upload", "1k", "--html", page).expect(exitOK, `met +upload rate`)
 	execute(t, "report", file, "--min-datagram", "1M").expect(exitFailed, `--min-datagram: download datagram size`)
 	execute(t, "report", file, "--csv").expect(exitUsage, `is a survey`)
-	execute(t, "report", file, file).expect(exitUsage, `cannot be shown side by side`)
+	execute(t, "report", file, file).expect(exitUsage, "only two single tests")
 }
 
 func TestSurveyUsesDatagramsWhereItCan(t *testing.T) {

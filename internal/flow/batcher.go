@@ -217,15 +217,19 @@ func (b *batcher) gather(f *Frame, frames, poolOffset int) error {
 		headers = b.lender.Take(len(headers))
 	}
 	b.pieces = b.pieces[:0]
-	for i := range frames {
+	bodies, length := frames, f.Length
+	if b.header == 0 { // a lender cuts one long piece so that segments come out whole
+		bodies, length = 1, frames*length
+	}
+	for i := range bodies {
 		if b.header > 0 {
 			b.pieces = append(b.pieces, headers[i*b.header:][:b.header])
 		}
 		if pooled != nil {
-			b.pieces = append(b.pieces, pooled[i*f.Length:][:f.Length])
+			b.pieces = append(b.pieces, pooled[i*length:][:length])
 			continue
 		}
-		for left := f.Length; left > 0; left -= len(b.zeros) {
+		for left := length; left > 0; left -= len(b.zeros) {
 			b.pieces = append(b.pieces, b.zeros[:min(left, len(b.zeros))])
 		}
 	}
