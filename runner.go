@@ -78,10 +78,8 @@ func newTestID() uint64 {
 // run opens the workloads in order, starts them together, and finishes them in reverse,
 // so that each may watch those after it. However it returns, every line has ended.
 func (r *runner) run(ctx context.Context, workloads ...workload) (err error) {
-	select {
-	case <-time.After(r.config.StartDelay):
-	case <-ctx.Done():
-		return measure.Ended(ctx)
+	if err := measure.Sleep(ctx, r.config.StartDelay); err != nil {
+		return err
 	}
 	ctx, r.abandon = context.WithCancelCause(ctx)
 	defer r.running.Wait()

@@ -5,6 +5,8 @@ import (
 	"context"
 	"math/rand/v2"
 	"time"
+
+	"github.com/speedtest/speedtest/internal/measure"
 )
 
 // turns holds a token for each test that is running. Its capacity is how many may.
@@ -43,9 +45,5 @@ func randomUpTo(most time.Duration) time.Duration { return rand.N(max(most, 1)) 
 
 // sleep reports whether ctx outlasted the time.
 func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
+	return measure.Sleep(ctx, d) == nil
 }

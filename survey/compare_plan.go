@@ -10,6 +10,7 @@ import (
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/line"
+	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/internal/versus"
@@ -50,12 +51,10 @@ func (c *comparer) prepare(ctx context.Context, config CompareConfig, baseline, 
 		newComparerPath("candidate", candidate, &c.result.Candidate),
 	}
 	c.run = config.oneRun()
-	select {
-	case <-time.After(c.run.StartDelay):
-		c.run.StartDelay = 0
-	case <-ctx.Done():
-		return context.Cause(ctx)
+	if err := measure.Sleep(ctx, c.run.StartDelay); err != nil {
+		return err
 	}
+	c.run.StartDelay = 0
 
 	rtt, plain, err := c.reach(ctx)
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/internal/measure"
 )
 
 // shutdownGrace lets a server finish with, and report, the lines whose client
@@ -223,9 +224,7 @@ func (t test) config(ctx context.Context) speedtest.Config {
 	if !ok || !t.client.shrink {
 		return config
 	}
-	select {
-	case <-time.After(config.StartDelay):
-	case <-ctx.Done():
+	if measure.Sleep(ctx, config.StartDelay) != nil {
 		return config
 	}
 	fits, _ := t.chain.fitting(ctx, end)

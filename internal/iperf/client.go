@@ -119,7 +119,7 @@ func (t *ClientTest) Open(ctx context.Context) error {
 	}
 	for n := range t.lines() {
 		if n == t.spec.Streams && !t.spec.Lossy {
-			if err := sleep(ctx, orderWait+2*t.spec.RTT); err != nil {
+			if err := measure.Sleep(ctx, orderWait+2*t.spec.RTT); err != nil {
 				return err
 			}
 		}
@@ -132,15 +132,6 @@ func (t *ClientTest) Open(ctx context.Context) error {
 		}
 	}
 	return t.within(ctx, errors.New("no word to start"), func(ctx context.Context) error { return t.expect(ctx, testStart, testRunning) })
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return measure.Ended(ctx)
-	}
 }
 
 // reasonFor prefers the server's reason, if it has given one.
