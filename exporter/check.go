@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/internal/measure"
 )
 
 // staleAfter is the number of periods for which a check's figures are shown. The next test
@@ -85,7 +86,7 @@ func NewCheck(o CheckOptions) (*Check, error) {
 // random moment within one period, and each period varies by up to a quarter.
 func (c *Check) Run(ctx context.Context) {
 	defer c.latest.Store(nil)
-	for wait := randomUpTo(c.every); sleep(ctx, wait); {
+	for wait := randomUpTo(c.every); measure.Sleep(ctx, wait) == nil; {
 		test := c.test(ctx)
 		if ctx.Err() != nil {
 			return

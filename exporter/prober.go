@@ -21,6 +21,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/internal/measure"
 )
 
 const (
@@ -184,7 +185,7 @@ func (o offer) runInTurn(ctx context.Context, target string) (figures, error) {
 // time. It holds no turn in between.
 func (o offer) runSpread(ctx context.Context, target string) (figures, error) {
 	wait := randomUpTo((spare(ctx, o.length()) - setUpTime) / 2)
-	for sleep(ctx, wait) {
+	for measure.Sleep(ctx, wait) == nil {
 		got, err := o.runInTurn(ctx, target)
 		wait = setUpTime/2 + randomUpTo(o.length()) // a test in the way is probably as long as this one
 		if !errors.Is(err, speedtest.ErrBusy) || wait > spare(ctx, o.length())-setUpTime {

@@ -5,8 +5,6 @@ import (
 	"context"
 	"math/rand/v2"
 	"time"
-
-	"github.com/speedtest/speedtest/internal/measure"
 )
 
 // turns holds a token for each test that is running. Its capacity is how many may.
@@ -42,8 +40,3 @@ func spare(ctx context.Context, length time.Duration) time.Duration {
 }
 
 func randomUpTo(most time.Duration) time.Duration { return rand.N(max(most, 1)) }
-
-// sleep reports whether ctx outlasted the time.
-func sleep(ctx context.Context, d time.Duration) bool {
-	return measure.Sleep(ctx, d) == nil
-}

@@ -100,7 +100,7 @@ func figures(res *speedtest.Result) []figure {
 	for i, flow := range []speedtest.Flow{orZero(res.Upload), orZero(res.Download)} {
 		name := []string{"Upload", "Download"}[i]
 		loss, known := flow.Receiver.Loss()
-		add(name+" rate", flow.Timing != "", float64(flow.Rate), func(n float64) string { return stats.Rate(n).String() })
+		add(name+" rate", flow.Timing != "", float64(flow.Rate), formatBitRate)
 		add(name+" loss", known && showsLoss(res.Settings, flow.Receiver.Lost), loss, formatShare)
 		add(name+" jitter", udp && flow.Receiver.Jitter != nil, float64(orZero(flow.Receiver.Jitter)), formatNanoseconds)
 		add(name+" retransmits", flow.Path != nil, float64(orZero(flow.Path).Retransmits), func(n float64) string { return formatCount(int64(n)) })

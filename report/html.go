@@ -114,7 +114,7 @@ func rateStep(i stats.Interval) step {
 }
 
 func throughputChart(end time.Duration, rates []series) chart {
-	return timeChart("Throughput", 210, end, 4, func(n float64) string { return stats.Rate(n).String() }, rates)
+	return timeChart("Throughput", 210, end, 4, formatBitRate, rates)
 }
 
 func roundTripChart(end time.Duration, name string, intervals []speedtest.LatencyInterval, idle *stats.Distribution) chart {

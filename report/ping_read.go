@@ -184,9 +184,7 @@ func (r *pingReader) readResult(text []byte) error {
 	if r.kept += len(text); r.kept > maxSaved {
 		return fmt.Errorf("its results are larger than %d MiB", maxSaved>>20)
 	}
-	w := shapeWalker{Decoder: json.NewDecoder(bytes.NewReader(text))}
-	w.UseNumber()
-	if _, err := w.value(&key{keys: pingKeys()}); err != nil {
+	if err := checkShape(text, pingKeys()); err != nil {
 		return err
 	}
 	var res PingResult

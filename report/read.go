@@ -101,7 +101,7 @@ func (v *savedValue) UnmarshalJSON(text []byte) (err error) {
 		v.result, err = decodeKind(head.Kind, text)
 		return err
 	}
-	if err := checkShape(text); err != nil {
+	if err := checkShape(text, resultKeys()); err != nil {
 		return err
 	}
 	res := new(speedtest.Result)

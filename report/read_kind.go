@@ -1,7 +1,6 @@
 package report
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"reflect"
@@ -21,9 +20,7 @@ func decodeKind(kind string, text []byte) (any, error) {
 	default:
 		return nil, fmt.Errorf("its kind is %q, which this version does not know: use a newer speedtest", kind)
 	}
-	w := shapeWalker{Decoder: json.NewDecoder(bytes.NewReader(text))}
-	w.UseNumber()
-	if _, err := w.value(&key{keys: keysOf(reflect.TypeOf(saved))}); err != nil {
+	if err := checkShape(text, keysOf(reflect.TypeOf(saved))); err != nil {
 		return nil, err
 	}
 	if err := json.Unmarshal(text, saved); err != nil {

@@ -24,10 +24,10 @@ import (
 //
 // So a key that is added to the schema must be omitempty or omitzero. The text must be
 // valid JSON.
-func checkShape(text []byte) error {
+func checkShape(text []byte, keys []key) error {
 	w := shapeWalker{Decoder: json.NewDecoder(bytes.NewReader(text))}
 	w.UseNumber()
-	_, err := w.value(&key{keys: resultKeys()})
+	_, err := w.value(&key{keys: keys})
 	return err
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/internal/versus"
 	"github.com/speedtest/speedtest/survey"
 )
 
@@ -183,11 +184,10 @@ func failures(points []point) []point {
 	return slices.DeleteFunc(slices.Clone(points), point.succeeded)
 }
 
-// median is NaN if there are no values. It sorts them.
+// median is NaN if there are no values.
 func median(values []float64) float64 {
 	if len(values) == 0 {
 		return math.NaN()
 	}
-	slices.Sort(values)
-	return values[(len(values)-1)/2]/2 + values[len(values)/2]/2
+	return versus.Median(values)
 }

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/speedtest/speedtest"
-	"github.com/speedtest/speedtest/stats"
 	"github.com/speedtest/speedtest/survey"
 )
 
@@ -25,7 +24,7 @@ type quantity struct {
 }
 
 var (
-	throughput   = &quantity{"Throughput", 170, 4, func(n float64) string { return stats.Rate(n).String() }, true}
+	throughput   = &quantity{"Throughput", 170, 4, formatBitRate, true}
 	exchangeRate = &quantity{"Exchanges", 170, 4, formatPerSecond, true}
 	roundTrip    = &quantity{"Round-trip time", 170, 4, formatNanoseconds, false}
 	lossShare    = &quantity{"Loss", 110, 0.01, formatShare, false}

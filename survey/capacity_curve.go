@@ -2,8 +2,8 @@ package survey
 
 import (
 	"math"
-	"slices"
 
+	"github.com/speedtest/speedtest/internal/versus"
 	"github.com/speedtest/speedtest/stats"
 )
 
@@ -58,15 +58,15 @@ func (c arrivalCurve) slope(count func(arrivalPoint) float64) float64 {
 			slopes = append(slopes, (count(to)-count(from))/(to.at-from.at))
 		}
 	}
-	rough := middleOf(slopes)
+	rough := versus.Median(slopes)
 	for _, p := range c {
 		offsets = append(offsets, count(p)-rough*p.at)
 	}
-	offset := middleOf(offsets)
+	offset := versus.Median(offsets)
 	for _, o := range offsets {
 		distances = append(distances, math.Abs(o-offset))
 	}
-	near := max(4*middleOf(distances), 1.5)
+	near := max(4*versus.Median(distances), 1.5)
 	var n, t, y, tt, ty float64
 	for i, p := range c {
 		if distances[i] <= near {
@@ -74,11 +74,6 @@ func (c arrivalCurve) slope(count func(arrivalPoint) float64) float64 {
 		}
 	}
 	return rough + (n*ty-t*y)/(n*tt-t*t)
-}
-
-func middleOf(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
 }
 
 // rate returns that of arrivals. A stall in the middle lowers the slope of the whole, and
@@ -108,5 +103,5 @@ func (c arrivalCurve) absorbed(offered, rate float64) float64 {
 	for _, p := range c {
 		counts = append(counts, (offered-rate)*p.at-p.lost)
 	}
-	return middleOf(counts)
+	return versus.Median(counts)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/internal/lineconn"
+	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/internal/versus"
 	"github.com/speedtest/speedtest/transport"
 )
@@ -167,10 +168,7 @@ func (c *comparer) runRounds(ctx context.Context, config CompareConfig) error {
 		if number == 1 || len(failures) == compareFailures {
 			break
 		}
-		select {
-		case <-time.After(compareRecovery):
-		case <-ctx.Done():
-		}
+		_ = measure.Sleep(ctx, compareRecovery) // the next round reports an end
 	}
 	return errors.Join(failures...)
 }

@@ -361,5 +361,5 @@ func refusesSize(err error) bool {
 }
 
 func hasFinding(res *speedtest.Result, code string) bool {
-	return slices.ContainsFunc(res.Findings, func(f speedtest.Finding) bool { return f.Code == code })
+	return slices.ContainsFunc(res.Findings, withCode(code))
 }

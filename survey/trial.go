@@ -109,7 +109,7 @@ func pinAddress(ctx context.Context, base speedtest.Config, d *lineconn.Dialer) 
 	ping := speedtest.PingConfig{Duration: 1, Key: base.Key, ConnectTimeout: base.ConnectTimeout}
 	return line.Reach(ctx, at(addrs...), new(line.Route), func(ctx context.Context, addr netip.AddrPort) (*lineconn.Dialer, error) {
 		_, err := speedtest.Ping(ctx, ping, at(addr))
-		if errors.Is(err, speedtest.ErrPlainPeer) || errors.Is(err, speedtest.ErrNoData) || errors.As(err, new(*speedtest.PeerError)) {
+		if isAnswer(err) || errors.Is(err, speedtest.ErrNoData) {
 			err = nil // each comes after an answer
 		}
 		return at(addr), err
