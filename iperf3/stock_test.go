@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -19,7 +20,6 @@ import (
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/internal/testpeer"
 	"github.com/speedtest/speedtest/stats"
-	"github.com/speedtest/speedtest/transport"
 )
 
 // These tests run against the iperf3 on PATH, or that of $SPEEDTEST_IPERF3.
@@ -32,24 +32,23 @@ func stock(t *testing.T, args ...string) *exec.Cmd {
 
 // stockServer returns once it listens.
 func stockServer(t *testing.T, args ...string) (*rig, *os.Process) {
-	ln, packets, err := transport.Socket{}.Listen(t.Context(), "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	_, port, _ := net.SplitHostPort(ln.Addr().String())
-	ln.Close()
-	packets.Close()
-	server := stock(t, append(args, "-s", "-B", "127.0.0.1", "-p", port, "--forceflush")...)
+	port := testpeer.Port(t)
+	server := stock(t, append(args, "-s", "-B", "127.0.0.1", "-p", strconv.Itoa(port), "--forceflush")...)
+	var complaints strings.Builder
+	server.Stderr = &complaints
 	output := bufio.NewReader(must(server.StdoutPipe()))
 	if err := server.Start(); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = server.Wait() })
 	for line := ""; !strings.Contains(line, "listening"); {
-		line = must(output.ReadString('\n'))
+		var err error
+		if line, err = output.ReadString('\n'); err != nil {
+			t.Fatalf("iperf3 ended before it listened: %v: %s", server.Wait(), &complaints)
+		}
 	}
 	go func() { _, _ = io.Copy(io.Discard, output) }()
-	return at(ln.Addr().String()), server.Process
+	return at(testpeer.Loopback(port)), server.Process
 }
 
 // all runs subtests at once, since each spends its time waiting.

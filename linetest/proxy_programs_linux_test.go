@@ -7,7 +7,6 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"net"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -18,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/testpeer"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -104,12 +104,7 @@ func (p program) launch(tb testing.TB, dir, target string) string {
 	if p.prepare != nil {
 		extra = p.prepare(tb, dir)
 	}
-	ln, conn, err := transport.Socket{}.Listen(tb.Context(), "127.0.0.1:0")
-	if err != nil {
-		tb.Fatal(err)
-	}
-	port := ln.Addr().(*net.TCPAddr).Port
-	_, _ = ln.Close(), conn.Close()
+	port := testpeer.Port(tb)
 	fill := strings.NewReplacer("PORT", fmt.Sprint(port), "TARGET", target, "DIR", dir, "EXTRA", extra).Replace
 	if err := os.WriteFile(filepath.Join(dir, "config"), []byte(fill(p.config)), 0o600); err != nil {
 		tb.Fatal(err)

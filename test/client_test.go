@@ -17,6 +17,7 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/testpeer"
 	"github.com/speedtest/speedtest/netsim"
 	"github.com/speedtest/speedtest/transport"
 )
@@ -400,12 +401,7 @@ func TestFiftyPairsShareNothing(t *testing.T) {
 }
 
 func TestNothingListeningIsARefusal(t *testing.T) {
-	ln, conn, err := transport.Socket{}.Listen(t.Context(), "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	_, _ = ln.Close(), conn.Close()
-	if _, err := attempt(t.Context(), t, speedtest.Config{Streams: 3}, transport.TCP(ln.Addr().String())); !errors.Is(err, speedtest.ErrRefused) {
+	if _, err := attempt(t.Context(), t, speedtest.Config{Streams: 3}, transport.TCP(testpeer.Loopback(testpeer.Port(t)))); !errors.Is(err, speedtest.ErrRefused) {
 		t.Errorf("error: %v", err)
 	}
 }

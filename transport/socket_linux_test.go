@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/speedtest/speedtest/internal/testpeer"
 	"golang.org/x/sys/unix"
 )
 
@@ -108,8 +109,7 @@ func TestMSS(t *testing.T) {
 func TestSourcePort(t *testing.T) {
 	ln, _ := listen(t, Socket{})
 	addr := ln.Addr().String()
-	// The ports are below those that the kernel hands out, and differ between runs.
-	first := uint16(20000 + ln.Addr().(*net.TCPAddr).Port%2000*4)
+	first := uint16(testpeer.Port(t))
 	s := Socket{SourcePort: first}
 	for _, dialer := range []func(string) Dialer{s.TCP, s.UDP} {
 		from := func(d Dialer, offset uint16) Line {

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/testpeer"
 	"go.uber.org/goleak"
 )
 
@@ -89,10 +90,11 @@ func TestKernelLinesAreBare(t *testing.T) {
 }
 
 func TestListenOnATakenPortHoldsNothing(t *testing.T) {
-	ln, _ := listen(t, Socket{})
-	addr := ln.Addr().String()
-	ln.Close() // UDP still has the port
-	_, _, err := Socket{}.Listen(t.Context(), addr)
+	addr := testpeer.Loopback(testpeer.Port(t))
+	taken, err := Socket{}.ListenUDP(t.Context(), addr)
+	must(t, err)
+	defer taken.Close()
+	_, _, err = Socket{}.Listen(t.Context(), addr)
 	wantError(t, err, "listen udp")
 	again, err := Socket{}.ListenTCP(t.Context(), addr)
 	must(t, err)

@@ -6,6 +6,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
+
+	"github.com/speedtest/speedtest/internal/testpeer"
 )
 
 // waterwallVariable names a WaterWall binary to test against, by its full path.
@@ -46,7 +48,7 @@ func TestChainAgainstWaterWall(t *testing.T) {
 					}
 				}
 				t.Run("its server/"+name, func(t *testing.T) {
-					port := unusedPort(t)
+					port := testpeer.Port(t)
 					server := startWaterWall(t, p.server(port))
 					server.await("listening on")
 					check(t, execute(t, "chain", chainFile(t, p.client(node, port)...)), server)

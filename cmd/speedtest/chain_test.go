@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/speedtest/speedtest/internal/testpeer"
 	"github.com/speedtest/speedtest/transport"
 	"github.com/speedtest/speedtest/waterwall"
 )
@@ -48,17 +49,6 @@ func chainFile(t *testing.T, nodes ...string) string {
 
 func onLoopback(typeName string, port any) string {
 	return fmt.Sprintf(`%s "address": "127.0.0.1", "port": %v`, typeName, port)
-}
-
-// unusedPort returns a port that was free for TCP and UDP a moment ago.
-func unusedPort(t *testing.T) int {
-	ln, conn, err := transport.Socket{}.Listen(t.Context(), "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer ln.Close()
-	defer conn.Close()
-	return ln.Addr().(*net.TCPAddr).Port
 }
 
 // tlsServerNode returns a TlsServer for example.test, and its certificate's file.
@@ -190,7 +180,7 @@ func TestChainClientAndServerInOneFile(t *testing.T) {
 	t.Parallel()
 	p := placement{protocol: "Udp"}
 	both := start(t, "chain", tempFile(t, "both.json", fmt.Sprintf("\ufeff{\"nodes\": [%s,\r\n%s,], \"variables\": {\"port\": %d}} // end",
-		chainNodes("c", p.client(chainVerified, "$port$")...), chainNodes("s", p.server("$port$")...), unusedPort(t))))
+		chainNodes("c", p.client(chainVerified, "$port$")...), chainNodes("s", p.server("$port$")...), testpeer.Port(t))))
 	expectAgreement(t, both.wait().expect(exitOK).stdout, both)
 }
 

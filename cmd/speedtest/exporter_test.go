@@ -153,7 +153,7 @@ func TestExporterPings(t *testing.T) {
 func TestExporterTestsAStockIperf3Server(t *testing.T) {
 	t.Parallel()
 	for flags, want := range map[string]string{"-R": `speedtest_received_bytes{direction="download"}`, "-u": `speedtest_loss_ratio{direction="upload"}`} {
-		port := freeIperf3Port(t)
+		port := freePort(t)
 		stockIperf3(t).start(t, "-s --forceflush -B 127.0.0.1 -p", port).await("Server listening")
 		_, exporter := startExporter(t, "--allow", "127.0.0.1:"+port, "--module", "x=--iperf3 -b 1M -t 300ms "+flags)
 		expectProbes(t, exporter, map[string]string{"x&target=127.0.0.1:" + port: want})

@@ -11,7 +11,7 @@ import (
 
 func TestIperf3Daemon(t *testing.T) {
 	t.Parallel()
-	port, pidFile, log := freeIperf3Port(t), filepath.Join(t.TempDir(), "pid"), tempFile(t, "log", "earlier\n")
+	port, pidFile, log := freePort(t), filepath.Join(t.TempDir(), "pid"), tempFile(t, "log", "earlier\n")
 	const daemon = "-sD -B 127.0.0.1 -p"
 	ourIperf3.start(t, daemon, port, "-I", pidFile, "--logfile", log).wait().expect(exitOK, "^$")
 	pid := pidIn(pidFile)
@@ -29,5 +29,5 @@ func TestIperf3Daemon(t *testing.T) {
 	}()
 	ourIperf3.start(t, "-c 127.0.0.1 -n 1K -l 1K -p", port).wait().expect(exitOK)
 	ourIperf3.start(t, daemon, port).wait().expect(exitFailed, "unable to start listener for connections: Address already in use")
-	ourIperf3.start(t, daemon, freeIperf3Port(t), "-I", pidFile).wait().expect(exitFailed, "unable to write PID file: .*still running")
+	ourIperf3.start(t, daemon, freePort(t), "-I", pidFile).wait().expect(exitFailed, "unable to write PID file: .*still running")
 }

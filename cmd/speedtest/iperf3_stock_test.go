@@ -6,19 +6,16 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"math/rand/v2"
 	"os"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/speedtest/speedtest/internal/testpeer"
-	"github.com/speedtest/speedtest/transport"
 )
 
 // An iperf3Program is the stock one, or with no path ours.
@@ -51,22 +48,7 @@ func (p iperf3Program) call(t *testing.T, port, flags string) outcome {
 	}
 }
 
-// iperf3 takes no port 0, so these count up through ports that the kernel does not hand out.
-var (
-	firstIperf3Port = 10000 + rand.Int32N(9000)
-	iperf3Ports     atomic.Int32
-)
-
-func freeIperf3Port(t *testing.T) string {
-	for {
-		port := strconv.Itoa(int(firstIperf3Port + iperf3Ports.Add(1)))
-		if ln, packets, err := (transport.Socket{}).Listen(t.Context(), "127.0.0.2:"+port); err == nil {
-			ln.Close()
-			packets.Close()
-			return port
-		}
-	}
-}
+func freePort(t *testing.T) string { return strconv.Itoa(testpeer.Port(t)) }
 
 // together runs subtests at once, however few the cores: they only wait.
 func together(t *testing.T, subtests map[string]func(*testing.T)) {
@@ -177,7 +159,7 @@ func TestIperf3PrintsWhatStockPrints(t *testing.T) {
 				pairings := map[string]func(*testing.T){}
 				for i, pair := range [][2]iperf3Program{{stock, stock}, {ourIperf3, stock}, {stock, ourIperf3}} {
 					pairings[[]string{"stock", "our client", "our server"}[i]] = func(t *testing.T) {
-						port := freeIperf3Port(t)
+						port := freePort(t)
 						server := pair[1].start(t, "-s -1 -B 127.0.0.1 -p", port, format)
 						clients[i] = pair[0].call(t, port, format+" -b500K -l1000 "+flags).expect(exitOK)
 						servers[i] = server.wait().expect(exitOK)
@@ -197,7 +179,7 @@ func TestIperf3PrintsWhatStockPrints(t *testing.T) {
 func TestIperf3FailsAsStockFails(t *testing.T) {
 	t.Parallel()
 	stock, subtests := stockIperf3(t), map[string]func(*testing.T){}
-	closed, busy := freeIperf3Port(t), freeIperf3Port(t)
+	closed, busy := freePort(t), freePort(t)
 	server := stock.start(t, "-s --forceflush -B 127.0.0.1 -p", busy)
 	server.await("listening")
 	stock.start(t, "-c 127.0.0.1 -t100 -b10K -l100 -p", busy)

@@ -16,7 +16,7 @@ import (
 
 func startIperf3Server(t *testing.T, flags string) (server *process, port string) {
 	t.Helper()
-	port = freeIperf3Port(t)
+	port = freePort(t)
 	server = ourIperf3.start(t, "-s -B 127.0.0.1 -p", port, flags)
 	server.await("Server listening on " + port)
 	return server, port
@@ -34,14 +34,14 @@ func TestIperf3ByName(t *testing.T) {
 		t.Errorf("the help is over 80 columns: %s", long)
 	}
 	execute(t, "iperf3", "-s", "--sctp").expect(exitFailed, "^iperf3: parameter error - --sctp: not supported")
-	cmd := command(t, "iperf3", "-s", "-B", "127.0.0.1", "-p", freeIperf3Port(t))
+	cmd := command(t, "iperf3", "-s", "-B", "127.0.0.1", "-p", freePort(t))
 	cmd.Env = append(cmd.Env, keyVariable+"=secret")
 	launch(t, cmd).wait().expect(exitFailed, keyVariable+" is set")
 }
 
 func TestIperf3BothEndsAgree(t *testing.T) {
 	t.Parallel()
-	port, cport, log := freeIperf3Port(t), freeIperf3Port(t), tempFile(t, "log", "")
+	port, cport, log := freePort(t), freePort(t), tempFile(t, "log", "")
 	server := ourIperf3.start(t, "-s -1 -J -B 127.0.0.1 -p", port, "--logfile", log)
 	client := ourIperf3.call(t, port, "-J -n 300K -l 1K --cport "+cport).expect(exitOK)
 	if out := server.wait().expect(exitOK); out.stdout != "" {
@@ -132,7 +132,7 @@ func TestIperf3ServerOutlivesItsReader(t *testing.T) {
 	}
 	defer unread.Close()
 	defer stdout.Close()
-	port := freeIperf3Port(t)
+	port := freePort(t)
 	cmd := command(t, words("iperf3 -s -J -B 127.0.0.1 -p", port)...)
 	cmd.Stdout = stdout
 	launch(t, cmd)

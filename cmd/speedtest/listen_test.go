@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"testing"
 )
 
@@ -23,6 +22,6 @@ func TestListenAndPortMakeOneAddress(t *testing.T) {
 
 func TestServeTakesAPort(t *testing.T) {
 	t.Parallel()
-	port := fmt.Sprint(unusedPort(t))
+	port := freePort(t)
 	start(t, "serve", "--listen", "127.0.0.1", "-p", port).await(`127\.0\.0\.1:` + port)
 }

@@ -1,4 +1,4 @@
-// Package testpeer finds the programs that tests run against.
+// Package testpeer finds the programs that tests run against, and ports for them.
 package testpeer
 
 import (

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"net"
+	"net/netip"
 	"os"
 	"slices"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/testpeer"
 	"golang.org/x/sys/unix"
 )
 
@@ -66,9 +68,7 @@ func TestExclusiveCloseFreesTheReaderAndEveryDescriptor(t *testing.T) {
 }
 
 func TestExclusiveReaderHearsOfARefusal(t *testing.T) {
-	gone := listen(t, "udp", "127.0.0.1:0")
-	_, client := exclusive(t, dial(t, addrOf(gone)))
-	gone.Close()
+	_, client := exclusive(t, dial(t, netip.MustParseAddrPort(testpeer.Loopback(testpeer.Port(t)))))
 	time.AfterFunc(10*time.Millisecond, func() { _ = client.NewWriter(Peer{}).Write([]byte{1}, 1) })
 	if _, err := client.NewReader(1, maxLength).Read(); !errors.Is(err, syscall.ECONNREFUSED) {
 		t.Errorf("got %v", err)

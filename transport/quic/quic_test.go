@@ -14,6 +14,7 @@ import (
 	quicgo "github.com/quic-go/quic-go"
 	"go.uber.org/goleak"
 
+	"github.com/speedtest/speedtest/internal/testpeer"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -38,7 +39,7 @@ func configs(tb testing.TB) (server, client *tls.Config) {
 func listenOnLoopback(tb testing.TB) (ln net.Listener, client *tls.Config) {
 	tb.Helper()
 	server, client := configs(tb)
-	ln, err := Listen("127.0.0.1:0", server)
+	ln, err := Listen(testpeer.Loopback(testpeer.Port(tb)), server)
 	must(tb, err)
 	tb.Cleanup(func() {
 		ln.Close()
