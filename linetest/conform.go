@@ -28,6 +28,7 @@ func Conform[C, S transport.Line](t *testing.T, open func() (client C, server S,
 	}
 	for _, r := range rules {
 		t.Run(r.name, func(t *testing.T) {
+			t.Helper()
 			if err := r.apply(opener); err != nil {
 				t.Errorf("linetest: %s: %v", r.promise, err)
 			}

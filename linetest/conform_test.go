@@ -2,9 +2,12 @@ package linetest
 
 import (
 	"bufio"
+	"context"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -200,10 +203,13 @@ func TestConformWantsDatagramsDeclaredAtBothEnds(t *testing.T) {
 }
 
 // A real failure can only be watched from outside the process.
-func TestConformFailsTheCallersTest(t *testing.T) {
+func TestABrokenRuleFailsTheCallersTestAtTheCallersLine(t *testing.T) {
 	const marker = "LINETEST_BROKEN_LINE"
 	if os.Getenv(marker) != "" {
 		Conform(t, broken(t, pipe, flipsBit(10_000)))
+		Proxy(t, func(*testing.T, string) transport.Dialer {
+			return transport.DialerFunc(func(context.Context) (transport.Line, error) { return nil, io.ErrClosedPipe })
+		}, ProxyOptions{})
 		return
 	}
 	child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$/Bytes")
@@ -212,5 +218,9 @@ func TestConformFailsTheCallersTest(t *testing.T) {
 	if err == nil {
 		t.Error("a line that flips bits passed")
 	}
-	wantText(t, string(output), "--- FAIL: "+t.Name()+"/Bytes", "bytes must arrive intact")
+	for _, says := range []string{"bytes must arrive intact", "the proxy broke a rule"} {
+		if !regexp.MustCompile(`--- FAIL: .*/Bytes.*\n +conform_test.go:\d+: linetest: ` + says).Match(output) {
+			t.Errorf("%q is not at this file's line in:\n%s", says, output)
+		}
+	}
 }

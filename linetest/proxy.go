@@ -45,7 +45,7 @@ type ProxyOptions struct {
 // a forgotten socket if parallel tests make garbage, since a collection closes it.
 func Proxy(t *testing.T, start func(t *testing.T, target string) transport.Dialer, options ProxyOptions) {
 	t.Helper()
-	runProxyRules(t, proxyRules, start, options)
+	runProxyRules(t, callerOfCaller(), proxyRules, start, options)
 }
 
 // DatagramProxy is [Proxy] for a proxy whose target is a UDP address. Its rules are:
@@ -60,7 +60,7 @@ func Proxy(t *testing.T, start func(t *testing.T, target string) transport.Diale
 // may be repeated and reordered, and in every rule but Burst some may be lost.
 func DatagramProxy(t *testing.T, start func(t *testing.T, target string) transport.Dialer, options ProxyOptions) {
 	t.Helper()
-	runProxyRules(t, datagramProxyRules, start, options)
+	runProxyRules(t, callerOfCaller(), datagramProxyRules, start, options)
 }
 
 // A proxyRule is one thing that a sound proxy does.
@@ -91,17 +91,18 @@ var (
 	}
 )
 
-func runProxyRules(t *testing.T, rules []proxyRule, start func(*testing.T, string) transport.Dialer, options ProxyOptions) {
+func runProxyRules(t *testing.T, caller string, rules []proxyRule, start func(*testing.T, string) transport.Dialer, options ProxyOptions) {
 	t.Helper()
 	if err := options.validate(rules); err != nil {
 		t.Fatalf("linetest: %v", err)
 	}
 	for _, rule := range rules {
 		t.Run(rule.name, func(t *testing.T) {
+			t.Helper()
 			if slices.Contains(options.Skip, rule.name) {
 				t.Skip("linetest: not checked: ProxyOptions.Skip names this rule")
 			}
-			rule.apply(t, func(target string) transport.Dialer { return start(t, target) }, options)
+			rule.apply(callerTB{t, caller}, func(target string) transport.Dialer { return start(t, target) }, options)
 		})
 	}
 }
