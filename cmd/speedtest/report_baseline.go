@@ -28,7 +28,12 @@ func (f baselineFlags) readBaseline(con *console) (*report.Trend, error) {
 	if _, err := baseline.JudgeLatest(nil, float64(*f.MaxRegression)); err != nil {
 		return nil, err
 	}
-	if err := (&savedFile{path: f.Baseline}).addTo(baseline); err != nil {
+	file := &savedFile{path: f.Baseline}
+	if info := file.info(); info != nil && info.Mode().IsRegular() && info.Size() == 0 {
+		con.notef("the baseline is empty, so this first result has nothing to be compared with")
+		return baseline, nil
+	}
+	if err := file.addTo(baseline); err != nil {
 		return nil, usagef("--baseline: %w", err)
 	}
 	for _, sentence := range baseline.Omitted() {

@@ -45,7 +45,7 @@ func TestALongPipeIsNotKept(t *testing.T) {
 func TestTheBaselineGate(t *testing.T) {
 	t.Parallel()
 	const test = "selftest -t 0.1 -b 1M -l 1000 -J --max-regression 99 --baseline"
-	first := execute(t, words(test, tempFile(t, "empty", ""))...).expect(exitFailed, "--max-regression: there is no successful result").stdout
+	first := execute(t, words(test, tempFile(t, "empty", ""))...).expect(exitFailed, "this first result has nothing", "--max-regression: there is no successful result").stdout
 	baseline := tempFile(t, "baseline", first)
 	execute(t, words(test, baseline)...).expect(exitOK, `"name": "max_regression"`, `"met": true`)
 	execute(t, words(test, baseline, "-P", "2")...).expect(exitFailed, "--max-regression: .*2 streams")
