@@ -318,12 +318,20 @@ func (f *flowEvidence) outage() {
 		return sender.Stalled+longStall >= stall.Length || receiver.Stalled+longStall >= stall.Length && receiver.Receiving != nil && !receiver.Receiving.Stamped
 	}
 	if stall != nil && !slices.ContainsFunc(f.records, own) && stall.Length >= max(minOutage+2*rtt, outageGaps*(f.flow.Elapsed-stall.Length)/time.Duration(frames)) {
-		f.add(FindingOutage, "Nothing arrived for %.1f s, from %.1f s into the test.%s", stall.Length.Seconds(), stall.Start.Seconds(), f.troubles())
+		f.add(FindingOutage, "Nothing arrived for %.1f s, from %.1f s into the test.%s%s", stall.Length.Seconds(), stall.Start.Seconds(), f.uncountedLoss(), f.troubles())
 	}
 	if paused := f.flow.Sender.Paused; paused >= longStall {
 		f.add(FindingLoadPaused, "The sender could not reach the other end, or heard nothing from it, and sent only a trickle for %.1f s. "+
 			"What it held back lowers the rate, and is not counted as lost.", paused.Seconds())
 	}
+}
+
+// uncountedLoss is for datagrams whose sender never gave its final count.
+func (f *flowEvidence) uncountedLoss() string {
+	if !f.result.Settings.CountsLoss() || !slices.ContainsFunc(f.records, func(l measure.Line) bool { return !l.Leg(f.direction.set()).Whole }) {
+		return ""
+	}
+	return " The loss leaves out whatever was sent after the last datagram to arrive."
 }
 
 // troubles quotes the errors that either end's lines outlasted.

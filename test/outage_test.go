@@ -54,12 +54,22 @@ func TestAnOutageIsMeasuredWhereverItFalls(t *testing.T) {
 						near(t, string(direction)+": the loss", flow.Receiver.Lost, c.length.Milliseconds(), 0.01)
 					}
 				}
-				if said := finding(res, speedtest.FindingOutage); !strings.Contains(said, "2.0 s") || res.Settings.CountsLoss() && !strings.Contains(said, "unreachable") {
+				if said := finding(res, speedtest.FindingOutage); !strings.Contains(said, "2.0 s") || strings.Contains(said, "leaves out") || res.Settings.CountsLoss() && !strings.Contains(said, "unreachable") {
 					t.Errorf("findings: %v", res.Findings)
 				}
 			})
 		})
 	}
+	t.Run("for ever", func(t *testing.T) {
+		eachLine(t, func(t *testing.T, serve serveFunc) {
+			path, config := symmetric(link), thousandASecond(speedtest.Download, 5*time.Second)
+			config.OnStart = func() { interrupt(path, link, link, 0, netsim.OutageSilent, 2*time.Second, time.Minute+30*time.Second) }
+			res, err := attempt(t.Context(), t, config, serve(t, new(speedtest.Server), path))
+			if err == nil || strings.Contains(finding(res, speedtest.FindingOutage), "The loss leaves out") != res.Settings.CountsLoss() {
+				t.Errorf("%v; findings: %v", err, res.Findings)
+			}
+		})
+	})
 	virtual(t, "at the start", func(t *testing.T) {
 		path, config := symmetric(link), thousandASecond(speedtest.Upload, 5*time.Second)
 		config.OnStart = func() { interrupt(path, link, link, netsim.OutageSilent, 0, 0, 600*ms); time.Sleep(ms) }
