@@ -1,4 +1,4 @@
-// Package testpeer finds the programs that tests run against, and ports for them.
+// Package testpeer is for tests on real sockets: it finds their peers and ports, and what they leave running.
 package testpeer
 
 import (

@@ -12,13 +12,12 @@ import (
 	"testing"
 
 	quicgo "github.com/quic-go/quic-go"
-	"go.uber.org/goleak"
 
 	"github.com/speedtest/speedtest/internal/testpeer"
 	"github.com/speedtest/speedtest/transport"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testpeer.VerifyTestMain(m) }
 
 func must(tb testing.TB, err error) {
 	tb.Helper()
