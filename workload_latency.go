@@ -180,13 +180,17 @@ func (l *latency) start() {
 	}
 	l.running.Go(func() {
 		defer close(l.loaded)
-		select {
-		case <-time.After(l.config.Warmup):
-			l.ranLoaded = true
-			l.loaded <- l.probe(measure.Loaded)
-		case <-l.loadEnded:
-		case <-l.alive.Done():
+		if l.config.Warmup > 0 { // see measure.Sleep
+			select {
+			case <-time.After(l.config.Warmup):
+			case <-l.loadEnded:
+				return
+			case <-l.alive.Done():
+				return
+			}
 		}
+		l.ranLoaded = true
+		l.loaded <- l.probe(measure.Loaded)
 	})
 }
 
