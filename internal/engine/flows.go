@@ -45,6 +45,9 @@ func newFlows(l *line.Line, role measure.Role, a *control.Agreement, env *Env, t
 		f.prepareReading(l, a.Framing.HeaderSize())
 		if period := env.Inbound.Period(); period > 0 {
 			f.ownMarks = f.receiver.NewMarker(period, alone)
+			if role == measure.Client && spec.HasKeepalives() && l.MaxDatagram == 0 && l.HasSocket() {
+				env.Inbound.ExpectHops()
+			}
 		}
 		if a.GivesMarks {
 			f.peerMarks = f.receiver.NewMarker(spec.Interval, false)

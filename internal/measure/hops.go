@@ -2,8 +2,10 @@ package measure
 
 import (
 	"math"
+	"slices"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/meter"
 	"github.com/speedtest/speedtest/stats"
 )
 
@@ -17,6 +19,7 @@ type HopSample struct {
 // taken, however late they come. What lies between two samples is spread evenly.
 type hopSeries struct {
 	period   time.Duration
+	expected bool
 	sampled  bool
 	protocol string
 	latest   []hopSample // of each stream
@@ -49,6 +52,11 @@ func (h *hopSeries) add(stream int, sample HopSample) {
 			b.window = JoinWindows(h.protocol, b.window, to.window)
 		}
 	}
+}
+
+// awaited reports whether some stream's sample for the end of an interval has yet to come.
+func (h *hopSeries) awaited(end time.Duration) bool {
+	return h.expected && slices.ContainsFunc(h.latest, func(s hopSample) bool { return s.at < end-meter.MarkDelay(h.period) })
 }
 
 // JoinWindows totals those of two streams. Outside TCP, they may share one connection.

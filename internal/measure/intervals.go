@@ -20,6 +20,8 @@ type Intervals struct {
 	timeline *meter.Timeline
 	offered  bool
 	hops     hopSeries
+	// held is complete but for the sender's samples.
+	held *stats.Interval
 
 	// These belong to the goroutine that delivers.
 	kept []stats.Interval
@@ -71,6 +73,10 @@ func (t Track) update(f func(*Intervals)) {
 // SetOffered says that the marks are the sender's, for want of the receiver's.
 func (t Track) SetOffered() { t.update(func(v *Intervals) { v.offered = true }) }
 
+// ExpectHops says that the peer may send samples, which come behind its data. An interval
+// then waits for them, but only until the next is complete.
+func (t Track) ExpectHops() { t.update(func(v *Intervals) { v.hops.expected = true }) }
+
 // Add takes the stream's next marks.
 func (t Track) Add(marks []Mark) {
 	if len(marks) > 0 {
@@ -96,7 +102,7 @@ func (v *Intervals) Deliver(report func(stats.Interval)) (delivered bool) {
 		return false
 	}
 	v.mu.Lock()
-	interval, ok := v.timeline.Next()
+	interval, ok := v.next()
 	if ok {
 		interval = v.complete(interval, false)
 	}
@@ -106,9 +112,28 @@ func (v *Intervals) Deliver(report func(stats.Interval)) (delivered bool) {
 	return ok
 }
 
+func (v *Intervals) next() (interval stats.Interval, ok bool) {
+	if v.held == nil {
+		if interval, ok = v.timeline.Next(); !ok || !v.hops.awaited(interval.End) {
+			return interval, ok
+		}
+		v.held = new(interval)
+	}
+	interval = *v.held
+	if following, overdue := v.timeline.Next(); overdue {
+		v.held, v.hops.expected = &following, v.hops.expected && v.hops.sampled // a peer that has sent none has none
+	} else if v.hops.awaited(interval.End) {
+		return interval, false
+	} else {
+		v.held = nil
+	}
+	return interval, true
+}
+
 // Close delivers the rest, the last of which ends at elapsed, once every stream has
 // ended. It returns all the intervals, with what was learnt after they were delivered.
 func (v *Intervals) Close(elapsed time.Duration, report func(stats.Interval)) []stats.Interval {
+	v.hops.expected = false
 	for more := true; more; {
 		more = v.Deliver(report)
 	}
