@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/internal/iperf"
 	"github.com/speedtest/speedtest/iperf3"
 	"github.com/speedtest/speedtest/netsim"
 	"github.com/speedtest/speedtest/report"
@@ -238,4 +239,23 @@ func TestWhatTheProtocolLacksIsAnError(t *testing.T) {
 			t.Errorf("%s: %v", field, err)
 		}
 	}
+}
+
+// A periodWatcher keeps the last period.
+type periodWatcher struct{ last *iperf.Period }
+
+func (*periodWatcher) Start(*iperf.Setup) time.Duration   { return time.Second }
+func (w *periodWatcher) Period(p *iperf.Period)           { w.last = p }
+func (*periodWatcher) Output(*iperf.Outcome) iperf.Output { return iperf.Output{} }
+func (*periodWatcher) End(*iperf.Outcome)                 {}
+
+func TestTheLastPeriodLeavesOutTheWaitForTheServer(t *testing.T) {
+	eachWay(t, "udp", func(t *testing.T, direction speedtest.Direction) {
+		r := simulate(t, new(speedtest.Server), netsim.Link{Delay: 200 * ms})
+		var w periodWatcher
+		params := iperf.Params{UDP: true, Time: 3, Parallel: 1, Length: 1000, Rate: 1e6, Reverse: direction == speedtest.Download}
+		must(0, (&iperf.Client{Control: r.tcp, Data: r.udp, Params: params, Watcher: &w}).Run(t.Context()))
+		within(t, "its start", w.last.Start, 2*time.Second, 0.001)
+		within(t, "its length", w.last.Streams[0].Elapsed, time.Second, 0.001)
+	})
 }

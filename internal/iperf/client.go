@@ -251,12 +251,6 @@ func (t *ClientTest) openStream(ctx context.Context, n int) error {
 	return nil
 }
 
-// fillsWindow reports whether the upload goes on until the server has answered its end, so
-// that the path is never idle while the server counts. UDP would crowd that answer out.
-func (t *ClientTest) fillsWindow() bool {
-	return !t.spec.Lossy && t.spec.Rate == 0 && t.spec.Bytes == 0
-}
-
 // Start lets the upload begin.
 func (t *ClientTest) Start() { t.start() }
 
@@ -315,7 +309,7 @@ func (t *ClientTest) over(now time.Duration) (done bool, next time.Duration) {
 // exchange ends the traffic, which may have run its course, and swaps results.
 func (t *ClientTest) exchange(ctx context.Context, onTime bool) error {
 	e := &t.ending
-	e.fillsWindow = t.fillsWindow()
+	e.overAt, e.fillsWindow = t.now(), t.fillsWindow()
 	for _, s := range t.streams {
 		s.Enter(control.Reporting)
 	}

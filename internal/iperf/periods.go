@@ -1,6 +1,7 @@
 package iperf
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/speedtest/speedtest/internal/measure"
@@ -53,21 +54,35 @@ func (t *test) endPeriod(now time.Duration) {
 		return
 	}
 	p := &t.periods
-	period, moved := Period{Start: p.from - p.origin, End: now - p.origin, Omitted: t.omitting}, false
+	period, moved := Period{Start: p.from - p.origin, Omitted: t.omitting}, false
+	var longest time.Duration
 	for n, s := range t.streams {
 		total, state := t.totals(s)
 		sample, shown := Sample{total, state}, p.shown[n]
 		sample.Bytes, sample.Packets, sample.Lost = total.Bytes-shown.Bytes, total.Packets-shown.Packets, total.Lost-shown.Lost
-		sample.OutOfOrder, sample.Elapsed = total.OutOfOrder-shown.OutOfOrder, now-p.from
+		sample.OutOfOrder, sample.Elapsed = total.OutOfOrder-shown.OutOfOrder, max(min(now, t.endOf(s))-p.from, 0)
+		longest = max(longest, sample.Elapsed)
 		if total.Retransmits != nil && shown.Retransmits != nil {
 			sample.Retransmits = new(*total.Retransmits - *shown.Retransmits)
 		}
 		p.shown[n], period.Streams, moved = total, append(period.Streams, sample), moved || sample.Bytes > 0
 	}
-	if moved || now-p.from > p.length/10 {
+	if moved || longest > p.length/10 {
 		t.watcher.Period(&period)
 	}
 	p.advance(now)
+}
+
+// endOf returns when a stream's count ended, which at a client can be a deep queue's time
+// before the server's answer.
+func (t *test) endOf(s *stream) time.Duration {
+	switch {
+	case !s.stopped:
+		return measure.Never
+	case s.sends && t.spec.Lossy && t.ending.overAt != 0:
+		return t.ending.overAt
+	}
+	return cmp.Or(s.drainedAt, s.stoppedAt)
 }
 
 // totals returns what a stream has moved so far, in the warm-up or since.

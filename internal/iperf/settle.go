@@ -23,7 +23,7 @@ func (t *test) settleSent(s *stream) {
 		sent.To = s.stoppedAt // it was waiting for room
 	}
 	if state := sock.StateOf(s.conn.Socket()); state != nil && s.base != nil {
-		s.acked = state.Acked - s.base.Acked
+		s.acked, s.sacked = state.Acked-s.base.Acked, state.Sacked-s.base.Sacked
 		s.local.Path = &stats.Path{Protocol: "tcp", Congestion: state.Congestion, Retransmits: state.Retransmits - s.base.Retransmits}
 		if bytes, known := s.transmittedBy(state); known {
 			t.settleTransmitted(s, bytes)
@@ -48,6 +48,14 @@ func (t *test) settleTransmitted(s *stream, bytes int64) {
 	}
 }
 
+// settleHeld counts what has arrived and cannot be read, since it waits behind a lost segment.
+func (s *stream) settleHeld() {
+	if state := sock.StateOf(s.conn.Socket()); state != nil && s.base != nil && s.conn.IsBare() && s.local.Receiving.Bytes > 0 {
+		gained := state.Held - s.base.Held
+		s.local.Receiving.Bytes, s.early = s.local.Receiving.Bytes+max(gained, 0), max(-gained, 0)
+	}
+}
+
 // direction returns the streams that this end sends on, or the others.
 func (t *test) direction(sends bool) []*stream {
 	return slices.DeleteFunc(slices.Clone(t.streams), func(s *stream) bool { return s.sends != sends })
@@ -56,11 +64,11 @@ func (t *test) direction(sends bool) []*stream {
 // settleReceived gives the streams one window, since iperf3 divides their sum by the time of
 // any. It covers any silence in which data was due.
 func (t *test) settleReceived(streams []*stream) {
-	var bytes int64
+	var bytes, early int64
 	from, to := measure.Never, time.Duration(0)
 	for _, s := range streams {
 		if got := s.local.Receiving; got.Bytes > 0 {
-			bytes, from, to = bytes+got.Bytes, min(from, got.From), max(to, got.To)
+			bytes, early, from, to = bytes+got.Bytes, early+s.early, min(from, got.From), max(to, got.To)
 		}
 	}
 	if bytes == 0 {
@@ -77,6 +85,9 @@ func (t *test) settleReceived(streams []*stream) {
 	// A stream of few arrivals has allowed a round trip for its first.
 	from = max(from, min(due, t.env.Line.Group.Arrival.Get()))
 	length := max(to-from, end-due, t.scheduled(bytes), time.Microsecond)
+	if 0 < early && early < bytes { // intervals have shown them, so they are given their time
+		length += time.Duration(float64(length) * float64(early) / float64(bytes-early))
+	}
 	to = max(to, min(from+length, end))
 	for _, s := range streams {
 		got := s.local.Receiving
@@ -104,6 +115,8 @@ func (t *test) gap() time.Duration {
 
 // An ending is what a client saw of the end of its upload.
 type ending struct {
+	// overAt is when it found the test over.
+	overAt time.Duration
 	// It told the server at toldAt, which answered at answeredAt. lost is set if the path
 	// dropped its first try, so that the server went on counting nothing.
 	toldAt, answeredAt time.Duration
@@ -146,7 +159,7 @@ func (t *test) reconcile() {
 func (t *test) reconcileCounts(s *stream) {
 	sent, got, size := s.local.Sending, s.peer.Receiving, int64(t.spec.PayloadSize)
 	if !t.spec.Lossy && t.role == measure.Client {
-		t.addPartialBlock(s)
+		t.addUnread(s)
 	}
 	if t.spec.Warmup == 0 {
 		sent.Bytes = max(sent.Bytes, got.Bytes) // a write that was cut off had not been counted
@@ -159,16 +172,21 @@ func (t *test) reconcileCounts(s *stream) {
 	}
 }
 
-// addPartialBlock corrects a stock receiver, which counts only whole blocks: on a slow path,
-// that leaves out a tenth. TCP's acknowledgments have the rest, if they agree with its count
-// to within a block, as they do when nothing between holds data.
-func (t *test) addPartialBlock(s *stream) {
+// addUnread adds to a server's count what had reached it and could not yet be read. A stock one
+// counts only whole blocks, and any leaves out what waits behind a lost segment: on a slow path,
+// each is a tenth or more. TCP's acknowledgments have both, if they agree with its count to
+// within a block, as they do when nothing between holds data.
+func (t *test) addUnread(s *stream) {
 	got, length := s.peer.Receiving, int64(t.params.Length)
+	inBlocks := got.Bytes%length == 0
 	switch acked := s.acked; {
-	case got.Bytes%length != 0 || got.Bytes >= s.written:
+	case got.Bytes >= s.written:
 	case s.conn.IsBare() && acked > 0 && max(acked-got.Bytes, got.Bytes-acked) < length:
-		got.Bytes = min(acked, s.written)
-	default:
+		if inBlocks {
+			got.Bytes = acked
+		}
+		got.Bytes = min(max(got.Bytes+s.sacked, 0), s.written)
+	case inBlocks:
 		t.uncounted += length
 	}
 }

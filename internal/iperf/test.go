@@ -83,10 +83,13 @@ type stream struct {
 	stoppedAt   time.Duration
 	local, peer measure.Report
 	written     int64
-	// A sender's peer had acked so many bytes of the measured part, or 0, and seen datagrams
-	// numbered up to highest. silence is how long a receiver had waited in vain.
-	acked, highest int64
-	silence        time.Duration
+	// A sender's peer had acked so many bytes of the measured part, or 0, held sacked more beyond
+	// a gap than at its start, and seen datagrams numbered up to highest. silence is how long a
+	// receiver had waited in vain.
+	acked, sacked, highest int64
+	silence                time.Duration
+	// early is what a receiver has counted that arrived in the warm-up, behind a gap.
+	early int64
 	// transmitted is what had left a TCP sender's host when the kernel last told. drainedAt is
 	// when the last of a limited number of bytes was found acknowledged, or 0.
 	transmitted *Counts
@@ -103,6 +106,13 @@ func (t *test) lines() int {
 		return 2 * t.spec.Streams
 	}
 	return t.spec.Streams
+}
+
+// fillsWindow reports whether the senders go as fast as TCP lets them. An upload then goes on
+// until the server has answered its end, so that the path is never idle while the server
+// counts. UDP would crowd that answer out.
+func (t *test) fillsWindow() bool {
+	return !t.spec.Lossy && t.spec.Rate == 0 && t.spec.Bytes == 0
 }
 
 // specOf returns that of the stream which is opened nth. Uploads come first.
@@ -277,6 +287,8 @@ func (t *test) stopStream(s *stream) {
 	}
 	if s.sends {
 		t.settleSent(s)
+	} else if t.role == measure.Client && t.fillsWindow() {
+		s.settleHeld()
 	}
 }
 

@@ -62,11 +62,12 @@ type Counts struct {
 	Elapsed time.Duration
 }
 
-// A Period is one slice of a test. Its times begin again after those that are Omitted.
+// A Period is one slice of a test. Its times begin again after those that are Omitted. Each
+// stream's part lasts for its own Elapsed.
 type Period struct {
-	Start, End time.Duration
-	Omitted    bool
-	Streams    []Sample
+	Start   time.Duration
+	Omitted bool
+	Streams []Sample
 }
 
 // A Sample is one stream's part of a [Period].

@@ -72,6 +72,10 @@ type TCPState struct {
 	MSS, PathMTU, Reordered int
 	// Transmitted counts each byte that has left the host once. It is 0 before Linux 4.19.
 	Transmitted int64
+	// Sacked is what the peer holds beyond a gap. The kernel counts segments, so it is exact if they are alike.
+	Sacked int64
+	// Held is about what this end holds beyond a gap, if the peer sends full segments. It is 0 before Linux 5.4.
+	Held int64
 	// Needless counts the retransmits that the peer has said it already had.
 	Needless int64
 }

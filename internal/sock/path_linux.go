@@ -4,6 +4,7 @@ import (
 	"math"
 	"syscall"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -31,12 +32,36 @@ func StateOf(c syscall.Conn) *TCPState {
 	// Bytes_sent would count again each segment that this host's own queue had no room for.
 	inFlight := max(int64(Queued(c))-int64(info.Notsent_bytes), 0)
 	return &TCPState{
+		Held:       heldBy(c, info),
 		Congestion: congestion, Retransmits: int64(info.Total_retrans), Acked: int64(info.Bytes_acked),
 		Window: int64(info.Snd_cwnd) * int64(info.Snd_mss), PeerWindow: int64(info.Snd_wnd),
 		RTT: microseconds(uint64(info.Rtt)), RTTVariation: microseconds(uint64(info.Rttvar)),
 		MSS: int(info.Snd_mss), PathMTU: int(info.Pmtu), Reordered: int(info.Reord_seen),
-		Transmitted: int64(info.Bytes_acked) + inFlight, Needless: int64(info.Dsack_dups),
+		Transmitted: int64(info.Bytes_acked) + inFlight, Sacked: inFlight * int64(info.Sacked) / int64(max(info.Unacked, 1)), Needless: int64(info.Dsack_dups),
 	}
+}
+
+// heldBy goes by the segments that have come, which count too much if they were short or came
+// twice, and by the memory that the socket holds, which is nothing if there is no gap.
+func heldBy(c syscall.Conn, info *unix.TCPInfo) int64 {
+	if info.Rcv_ooopack == 0 {
+		return 0
+	}
+	memory, _ := MemoryInfo(c, unix.SK_MEMINFO_RMEM_ALLOC)
+	return min(max(int64(info.Data_segs_in)*int64(info.Rcv_mss)-int64(info.Bytes_received), 0), int64(memory))
+}
+
+// MemoryInfo returns one of the counters of SO_MEMINFO.
+func MemoryInfo(c syscall.Conn, counter int) (value uint32, known bool) {
+	var info [unix.SK_MEMINFO_VARS]uint32
+	err := control(c, func(fd descriptor) error {
+		size := uint32(unsafe.Sizeof(info))
+		_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
+			uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
+		known = errno == 0
+		return nil
+	})
+	return info[counter], known && err == nil
 }
 
 func tcpInfo(c syscall.Conn) (known *unix.TCPInfo, congestion string) {

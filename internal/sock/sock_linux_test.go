@@ -1,6 +1,7 @@
 package sock
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"net"
@@ -140,4 +141,36 @@ func TestTCPPathShowsAStalledReceiver(t *testing.T) {
 	if TCPPath(client) != nil {
 		t.Error("a closed socket has figures")
 	}
+}
+
+func TestBothEndsKnowWhatWaitsBehindAGap(t *testing.T) {
+	const size = 536 // a receiver's first guess at the segment size
+	// It drops the segments whose payload is not zeros.
+	filter := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: 100},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, Jf: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: 1 << 16},
+		{Code: unix.BPF_RET | unix.BPF_K},
+	}
+	var sacked, held int64
+	// A pause between the writes can join them, or let the lost one time out first.
+	for range 20 {
+		sender, far := tcpPair(t)
+		receiver := far.(*net.TCPConn)
+		must(t, control(receiver, func(fd descriptor) error {
+			return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]})
+		}))
+		if before := StateOf(receiver); before == nil || before.Held != 0 {
+			t.Fatalf("with no gap: %+v", before)
+		}
+		for _, fill := range []byte{1, 0} {
+			_, err := sender.Write(bytes.Repeat([]byte{fill}, size))
+			must(t, err)
+		}
+		time.Sleep(10 * time.Millisecond)
+		if sacked, held = StateOf(sender).Sacked, StateOf(receiver).Held; sacked == size && held == size {
+			return
+		}
+	}
+	t.Errorf("the sender has %d bytes and the receiver %d, want %d", sacked, held, size)
 }

@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"unsafe"
 
+	"github.com/speedtest/speedtest/internal/sock"
 	"golang.org/x/sys/unix"
 )
 
@@ -49,14 +50,7 @@ func (c *Conn) routeMTU() (int, bool) {
 }
 
 func (c *Conn) dropCounter() (uint32, bool) {
-	var info [unix.SK_MEMINFO_VARS]uint32
-	var errno syscall.Errno
-	err := c.raw.Control(func(fd uintptr) {
-		size := uint32(unsafe.Sizeof(info))
-		_, _, errno = unix.Syscall6(unix.SYS_GETSOCKOPT, fd, unix.SOL_SOCKET, unix.SO_MEMINFO,
-			uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
-	})
-	return info[unix.SK_MEMINFO_DROPS], err == nil && errno == 0
+	return sock.MemoryInfo(sock.Raw(c.raw), unix.SK_MEMINFO_DROPS)
 }
 
 // mmsghdr is the kernel's struct of that name. Go pads it as C does.

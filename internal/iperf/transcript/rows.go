@@ -157,7 +157,6 @@ func (t *transcript) periodTables(period *iperf.Period) (tables []periodTable) {
 		var all []*iperf.Counts
 		for _, i := range g.streams {
 			sample := period.Streams[i]
-			sample.Elapsed = period.End - period.Start
 			r := t.newRow(g, &sample.Counts, period.Start, g.sends)
 			r.Socket, r.Omitted = t.setup.Streams[i].Number, &period.Omitted
 			if s := sample.TCP; s != nil && r.Retransmits != nil {

@@ -26,7 +26,10 @@ func setupOf(role measure.Role, params *iperf.Params) *iperf.Setup {
 }
 
 func second(n int, samples ...iperf.Sample) *iperf.Period {
-	return &iperf.Period{Start: time.Duration(n) * time.Second, End: time.Duration(n+1) * time.Second, Streams: samples}
+	for i := range samples {
+		samples[i].Elapsed = time.Second
+	}
+	return &iperf.Period{Start: time.Duration(n) * time.Second, Streams: samples}
 }
 
 // client returns what a client prints of a test.
