@@ -52,7 +52,7 @@ func (e *end) expect(content []byte) error {
 			for ; got[0] == want[0]; got, want = got[1:], want[1:] {
 				at++
 			}
-			return fmt.Errorf("byte %d is %#02x, but %#02x was written", at, got[0], want[0])
+			return wrongByte(at, got[0], want[0])
 		}
 		if empty++; len(got) > 0 {
 			empty = 0
@@ -114,4 +114,13 @@ func writeThenClose(from, to *end) error {
 			return to.expect(content)
 		},
 	)
+}
+
+// A damageError says that what arrived is not what was sent.
+type damageError string
+
+func (e damageError) Error() string { return string(e) }
+
+func wrongByte(at int, got, want byte) error {
+	return damageError(fmt.Sprintf("byte %d is %#02x, but %#02x was written", at, got, want))
 }

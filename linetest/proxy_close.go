@@ -125,7 +125,7 @@ func (s *side) expectEOF() error {
 	return nil
 }
 
-var errSurplus = errors.New("more bytes arrived than were sent")
+const errSurplus = damageError("more bytes arrived than were sent")
 
 // readEnd returns the error with which the stream ends.
 func (s *side) readEnd() error {

@@ -81,7 +81,7 @@ func (f *flood) verify() error {
 			for ; got[0] == want[0]; got, want = got[1:], want[1:] {
 				at++
 			}
-			return fmt.Errorf("at the %s, byte %d is %#02x, but %#02x was written", f.to.name, at, got[0], want[0])
+			return fmt.Errorf("at the %s, %w", f.to.name, wrongByte(int(at), got[0], want[0]))
 		}
 		n++
 	}
@@ -114,7 +114,7 @@ func keepsBytes(r *streamRig) {
 		readers = append(readers, f.verify)
 	}
 	r.step(fmt.Sprintf("%d connections carried data both ways, while one client and one target did not read for %v", connections, stallTime),
-		"a buffer is shared between directions or connections, or the rest of a short write is dropped", readers...)
+		"the proxy gives up on a side that is slow, as with a deadline that it never renews, or drops the rest of a short write", readers...)
 }
 
 func pushesBack(r *streamRig) {

@@ -244,6 +244,18 @@ var otherBugs = []brokenRelay{
 			}
 		})
 	}, []string{"the target stopped listening", "its own dial fails"}},
+	{"HalfClose", "writes its whole buffer", copying(func(to, from net.Conn) error {
+		buf := newBuffer()
+		return copyWith(func(b []byte) (int, error) { _, err := to.Write(buf); return len(b), err }, from, buf)
+	}), []string{"was written", "writes its whole buffer"}},
+	{"Bytes", "serves one at a time", func(tb testing.TB, target string) transport.Dialer {
+		var turn sync.Mutex
+		return accepting(tb, func(client net.Conn) {
+			turn.Lock()
+			defer turn.Unlock()
+			forward(client, target, soundly(plainCopy))
+		})
+	}, []string{"one connection at a time"}},
 	{"ServerFirst", "sniffs before it dials", sniffing, []string{"sent nothing", "sniff"}},
 	{"Connections", "has a small pool", limited(64, true), []string{"64 connections were held open", "too small"}},
 	{"Connections", "never frees a place", limited(400, false), []string{"400 connections were opened and closed", "not freed"}},

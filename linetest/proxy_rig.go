@@ -139,7 +139,11 @@ func (r *rig) step(did, cause string, functions ...func() error) {
 	}
 }
 
+// fail gives the step's own cause, unless the bytes were wrong: that fails every step alike.
 func (r *rig) fail(did string, err error, cause string) {
+	if errors.As(err, new(damageError)) {
+		cause = "the proxy writes its whole buffer and not just the bytes that Read returned, a buffer is shared between directions or connections, or the rest of a short write is dropped"
+	}
 	r.tb.Fatalf("linetest: the proxy broke a rule\nwhat was done: %s\nwhat happened: %v\nusual cause:   %s", did, err, cause)
 }
 

@@ -105,6 +105,10 @@ func (r *streamRig) open() (*side, *side, error) {
 
 // connect is open as a step.
 func (r *streamRig) connect() (client, target *side) {
+	if r.greetings.Load() > 0 {
+		return r.connectAs("while the last connection was still open or closing, another client connected and sent a greeting",
+			"the proxy serves one connection at a time: each needs a goroutine of its own")
+	}
 	return r.connectAs("a client connected and sent a greeting, for the target to answer",
 		"the proxy is not listening yet, forwards elsewhere, or holds back or changes the first bytes")
 }

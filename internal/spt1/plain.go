@@ -17,7 +17,7 @@ const (
 	// plainEndRepeat is how long a client waits for a report before it takes all the
 	// copies of its END for lost.
 	plainEndRepeat = time.Second
-	noReason       = "it sent an ERROR, and a plain peer gives no reason"
+	noReason       = "it sent an ERROR with no reason, as a plain peer does, and any server does if the path damaged the request"
 )
 
 // plain is the dialect of SPT1 as WaterWall speaks it.
