@@ -12,6 +12,7 @@ import (
 
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/lineconn"
+	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/stats"
 	"github.com/speedtest/speedtest/transport"
 )
@@ -123,7 +124,9 @@ func (c *client) ask(ctx context.Context, addr netip.AddrPort, kind flags) error
 	}
 	reply, err := c.exchangeOpen(ctx, kind)
 	if err != nil {
-		if ctx.Err() != nil {
+		if ctx.Err() == nil && sock.IsRefused(err) {
+			return fmt.Errorf("%w from %s, where nothing takes UDP: %w", ErrNoReply, c.peerName(), err)
+		} else if ctx.Err() != nil {
 			err = errSilence
 		}
 		return fmt.Errorf("%w from %s in %v: %w", ErrNoReply, c.peerName(), time.Since(start).Round(time.Millisecond), err)

@@ -14,10 +14,12 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/internal/hostport"
+	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/irtt"
 	"github.com/speedtest/speedtest/report"
 	"github.com/speedtest/speedtest/stats"
 	"github.com/speedtest/speedtest/transport"
+	"github.com/speedtest/speedtest/transport/proxy"
 )
 
 type pingCmd struct {
@@ -326,6 +328,9 @@ func (c *pingCmd) results(runs []*pingRun, start time.Time) (results []report.Pi
 func (c *pingCmd) remedy(run *pingRun) error {
 	if errors.As(run.err, new(*irtt.RestrictedError)) {
 		return errors.New("--loose accepts a server's changes")
+	}
+	if c.IRTT && sock.IsRefused(run.err) && !errors.As(run.err, new(*proxy.Error)) {
+		return errors.New(`start "irtt server" or "speedtest serve --irtt" there, or leave out --irtt`)
 	}
 	// What is said of UDP concerns the flags of our own server.
 	return c.dialFlags.remedy(run.err, run.udp && !c.IRTT)

@@ -27,6 +27,7 @@ func TestAFailureToConnectNamesTheRemedy(t *testing.T) {
 		"run " + strings.Replace(wss, "wss", "ws", 1):     "must begin with wss://",
 		"run -u " + secure:                                "nothing takes UDP.*--tls",
 		"ping " + secure:                                  "nothing takes UDP.*--tls",
+		"ping --irtt 127.0.0.1:" + freePort(t):            "nothing takes UDP.*\n.*serve --irtt",
 		"run -u " + brief + deaf.LocalAddr().String():     "blocking UDP",
 		"run --tls --connect-timeout .4 " + silentPort(t): "TLS handshake did not finish.*MTU black hole",
 	} {
