@@ -38,6 +38,9 @@ func (p *pingText) Finish(res PingResult) error {
 		b.WriteString("\n")
 	}
 	b.WriteString(res.String() + "\n")
+	var origin section
+	origin.addOrigin("", "", res.Start)
+	writeFacts(&b, origin)
 	writeFacts(&b, pingFacts(res))
 	writeFacts(&b, gateSection(res.Gates))
 	writeDelays(&b, res.Latency)

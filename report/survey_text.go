@@ -90,7 +90,11 @@ func (t *SurveyText) Finish(res *survey.Result) error {
 	t.screen.stop()
 	t.Step(res)
 	var b strings.Builder
-	for _, s := range []section{roundTripSection(res), gateSection(res.Gates)} {
+	origin := section{Title: "Survey"}
+	if t.step == "" { // a saved one must be told from others
+		origin.addOrigin(res.Client, res.Peer, res.Start)
+	}
+	for _, s := range []section{origin, roundTripSection(res), gateSection(res.Gates)} {
 		if len(s.Facts) > 0 {
 			writeSection(&b, s)
 		}

@@ -58,6 +58,8 @@ func (t *text) Interval(direction speedtest.Direction, i stats.Interval) {
 		amount := "Received"
 		if i.Offered && t.Plan.Direction == speedtest.Upload {
 			amount = "Sent"
+		} else if t.Plan.Direction == speedtest.Bidirectional {
+			amount = "Transfer" // the upload may prove to be what was sent
 		}
 		t.row(&b, "Seconds", "Direction", amount, "Rate", columnNames(t.udp), "RTT")
 	}

@@ -190,7 +190,7 @@ func (f *tracked) judge(value float64, baseline []float64, where string, share f
 	if len(baseline) > 1 {
 		source = ", the median of " + formatCount(int64(len(baseline)))
 	}
-	gate.Message = fmt.Sprintf("%s %s %s the limit of %s, which is %s worse than the baseline (%s%s%s)",
-		name, f.format(value), verdict, f.format(bound), formatShare(share), f.format(usual), source, where)
+	gate.Message = fmt.Sprintf("%s %s %s the limit of %s; the baseline is %s%s%s, and %s worse is allowed",
+		name, f.format(value), verdict, f.format(bound), f.format(usual), source, where, formatShare(share))
 	return gate
 }

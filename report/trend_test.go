@@ -268,10 +268,10 @@ func TestRegressionGate(t *testing.T) {
 		met      bool
 		says     string
 	}{
-		{usual, hourly(9, 90), true, "upload rate 90 Mbit/s meets the limit of 90 Mbit/s, which is 10% worse than the baseline (100 Mbit/s, the median of 3)"},
+		{usual, hourly(9, 90), true, "upload rate 90 Mbit/s meets the limit of 90 Mbit/s; the baseline is 100 Mbit/s, the median of 3, and 10% worse is allowed"},
 		{usual, hourly(9, 89.9), false, "upload rate 89.9 Mbit/s misses"},
 		{usual, hourly(9, 500), true, "meets"},
-		{usual, hourly(9, 5, to("c")), true, "(5 Mbit/s)"},
+		{usual, hourly(9, 5, to("c")), true, "the baseline is 5 Mbit/s,"},
 		{usual, hourly(9, 100, latency(11*ms)), true, "loaded latency p50 11 ms meets"},
 		{usual, hourly(9, 100, latency(12*ms)), false, "loaded latency p50 12 ms misses the limit of 11 ms"},
 		{usual, hourly(9, 100, losing(9)), true, "upload loss 9% meets"},
@@ -302,7 +302,7 @@ func TestRegressionGate(t *testing.T) {
 
 func TestAResultIsNoPartOfItsOwnBaseline(t *testing.T) {
 	gates, _ := trendOf(hourly(0, 100), hourly(1, 85)).Judge(hourly(1, 85), 0.1)
-	if met, messages := outcome(gates); met || !strings.Contains(messages, "(100 Mbit/s)") {
+	if met, messages := outcome(gates); met || !strings.Contains(messages, "the baseline is 100 Mbit/s,") {
 		t.Error(messages)
 	}
 }

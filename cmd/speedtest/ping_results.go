@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/speedtest/speedtest"
@@ -56,6 +57,8 @@ func printPings(con *console, printer report.PingPrinter, forPrograms bool, resu
 		if err := printer.Finish(res); err != nil {
 			return err
 		}
+		// A log of many runs has a row for the last of each target.
+		rows = slices.DeleteFunc(rows, func(r report.PingRow) bool { return r.PingTarget == res.PingTarget && r.Start.Before(res.Start) })
 		rows = append(rows, report.PingRow{PingResult: res})
 	}
 	if forPrograms || len(rows) < 2 {

@@ -224,6 +224,10 @@ func TestASavedPingSaysHowItProbed(t *testing.T) {
 	larger, _ := ping("-i 20ms -l 200")
 	read(streamProbes, "").expect(exitOK, `lost +not measured on a stream`)
 	read(datagramProbes, "").expect(exitOK, `lost +0 \(0%\)`)
+	two, _ := ping("b=" + native + " -i 10ms")
+	if table := read(datagrams+two, "").expect(exitOK).stdout; len(regexp.MustCompile(`(?m) ok$`).FindAllString(table, -1)) != 2 {
+		t.Errorf("a row for each target's last run:\n%s", table)
+	}
 	read(stream+datagrams+larger+datagramProbes, "--trend").expect(exitOK, `^4 results in 3 series`, `ping, every 20 ms, 200-byte probes`)
 
 	// Release 0.1.0 saved neither key.
