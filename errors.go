@@ -41,7 +41,14 @@ var (
 type PeerError struct {
 	// Reason is the peer's own text, with control characters replaced.
 	Reason string
-	code   measure.Code
+	// Field names the field of [Config] that a server would not take. It is empty if there is
+	// none, or the server did not say, as release 0.1.0 never does.
+	Field string
+	// Limit is the most that the server allows of it, or 0 if it named none. It is below what
+	// was asked. For Duration it is in nanoseconds, with the warm-up. For Rate and Bytes it
+	// covers one direction of all the streams together.
+	Limit int64
+	code  measure.Code
 }
 
 func (e *PeerError) Error() string {
@@ -113,7 +120,7 @@ func publicError(err error) error {
 	}
 	if failure, ok := errors.AsType[*measure.Failure](err); ok {
 		if failure.Remote {
-			return &PeerError{Reason: inert.Text(failure.Err.Error()), code: failure.Code}
+			return &PeerError{Reason: inert.Text(failure.Err.Error()), Field: failure.Setting.Field(), Limit: failure.Limit, code: failure.Code}
 		}
 		if kind := kindOf(failure.Code); kind != nil {
 			return &kindError{kind, err}

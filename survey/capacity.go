@@ -99,6 +99,10 @@ func (t *CapacityTrial) UnmarshalJSON(b []byte) error { return unitjson.Unmarsha
 //
 // It always returns a result, which after an error says only what the search took.
 func Capacity(ctx context.Context, config CapacityConfig, dialer transport.Dialer) (*CapacityResult, error) {
+	return capacity(ctx, config, dialer, newKnownServer())
+}
+
+func capacity(ctx context.Context, config CapacityConfig, dialer transport.Dialer, server *knownServer) (*CapacityResult, error) {
 	began, res := time.Now(), new(CapacityResult)
 	maxLoss := *cmp.Or(config.MaxLoss, new(DefaultMaxLoss))
 	if !(maxLoss >= 0 && maxLoss < 1) {
@@ -108,7 +112,7 @@ func Capacity(ctx context.Context, config CapacityConfig, dialer transport.Diale
 		return res, &speedtest.ConfigError{Field: "MaxRate", Problem: fmt.Sprintf("%g bit/s is not 1 kbit/s or more", float64(config.MaxRate))}
 	}
 	base := speedtest.Config{Direction: config.Direction, PayloadSize: config.PayloadSize, Key: config.Key, ConnectTimeout: config.ConnectTimeout}
-	runner, err := newTrialRunner(ctx, base, config.MaxBytes, dialer)
+	runner, err := newTrialRunner(ctx, base, config.MaxBytes, dialer, server)
 	if err != nil {
 		return res, err
 	}

@@ -164,7 +164,7 @@ func (s *rateSearch) try(ctx context.Context, t *rateTrial) error {
 		case errors.Is(err, errNewLimit):
 		case errors.Is(err, speedtest.ErrNoData) && silences == 0:
 			silences++ // a brief outage can take all of a trial
-		case errors.Is(err, speedtest.ErrRefused) && errors.As(err, new(*speedtest.PeerError)) && t.offered > s.fastest() && len(s.done) > 0:
+		case isRefusal(err) && t.offered > s.fastest() && len(s.done) > 0:
 			s.refused = t.offered
 		case err != nil:
 			return err

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -83,9 +82,13 @@ func (r *DatagramResult) UnmarshalJSON(b []byte) error { return unitjson.Unmarsh
 // It always returns a result, which after an error says only what the search took. On a
 // stream line the error matches [errors.ErrUnsupported].
 func LargestDatagram(ctx context.Context, config DatagramConfig, dialer transport.Dialer) (*DatagramResult, error) {
+	return largestDatagram(ctx, config, dialer, newKnownServer())
+}
+
+func largestDatagram(ctx context.Context, config DatagramConfig, dialer transport.Dialer, server *knownServer) (*DatagramResult, error) {
 	began, res := time.Now(), new(DatagramResult)
 	base := speedtest.Config{Direction: config.Direction, Key: config.Key, ConnectTimeout: config.ConnectTimeout}
-	runner, err := newTrialRunner(ctx, base, config.MaxBytes, dialer)
+	runner, err := newTrialRunner(ctx, base, config.MaxBytes, dialer, server)
 	if err != nil {
 		return res, err
 	}
@@ -337,7 +340,7 @@ func (s *sizeSearch) try(ctx context.Context, t *sizeTrial, patient bool) {
 	switch t.flow = cmp.Or(res.Upload, res.Download); {
 	case res.Settings.OverStream:
 		t.err = fmt.Errorf("%w: a stream line has no largest datagram", errors.ErrUnsupported)
-	case refusesSize(t.err):
+	case refusedField(t.err) == "PayloadSize" || errors.As(t.err, new(*line.SizeError)):
 		t.fate, t.flow, t.err = FateRefused, nil, nil
 	case t.err != nil && !errors.Is(t.err, speedtest.ErrNoData):
 	case t.flow.Receiver.Bytes == 0:
@@ -347,17 +350,6 @@ func (s *sizeSearch) try(ctx context.Context, t *sizeTrial, patient bool) {
 	default:
 		t.fate = FateWhole
 	}
-}
-
-// refusesSize reports whether err is either end's refusal of a datagram's size.
-func refusesSize(err error) bool {
-	if bad, ok := errors.AsType[*speedtest.ConfigError](err); ok {
-		return bad.Field == "PayloadSize"
-	}
-	if peer, ok := errors.AsType[*speedtest.PeerError](err); ok {
-		return strings.Contains(peer.Reason, "datagram")
-	}
-	return errors.As(err, new(*line.SizeError))
 }
 
 func hasFinding(res *speedtest.Result, code string) bool {

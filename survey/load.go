@@ -8,7 +8,6 @@ import (
 	"io"
 	"math"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/speedtest/speedtest"
@@ -124,22 +123,19 @@ func (s *surveyor) fillQueues(ctx context.Context, config speedtest.Config) (t t
 // withinLimits runs the test as fast and as long as the server allows, which its refusals tell.
 func (s *surveyor) withinLimits(ctx context.Context, config speedtest.Config) (t transfer) {
 	for range 4 { // once, and again for each kind of limit
-		config.Duration = min(config.Duration, max(s.limits.duration, minDuration))
-		if s.limits.rate != speedtest.Unlimited {
-			config.Rate = s.limits.rate / speedtest.Rate(config.Streams)
+		limits := s.server.limits()
+		config.Duration = min(config.Duration, max(limits.duration, minDuration))
+		if limits.rate != noServerLimits.rate {
+			config.Rate = limits.rate / speedtest.Rate(config.Streams)
 		}
-		if s.limits.bytes != noServerLimits.bytes {
-			config.Bytes = min(cmp.Or(config.Bytes, s.limits.bytes), s.limits.bytes)
+		if limits.bytes != noServerLimits.bytes {
+			config.Bytes = min(cmp.Or(config.Bytes, limits.bytes), limits.bytes)
 		}
 		if config.Bytes > 0 || config.Rate > 0 {
 			config.PayloadSize = limitedPayload(config)
 		}
 		t = s.transfer(ctx, config)
-		known := s.limits
-		if refusal, ok := errors.AsType[*speedtest.PeerError](t.err); ok && t.began.IsZero() {
-			s.limits.learn(refusal.Reason, known.rate)
-		}
-		if s.limits == known {
+		if !t.began.IsZero() || s.server.limits() == limits {
 			break
 		}
 	}
@@ -157,13 +153,11 @@ func limitedPayload(config speedtest.Config) int {
 	return int(min(max(bytes/frames, leastPayload), mostPayload))
 }
 
-// mayBeCongestion reports whether a test might begin if it chose no congestion control.
+// mayBeCongestion reports whether a test might begin if it chose no congestion control. A
+// server of release 0.1.0 never names what it refuses.
 func mayBeCongestion(err error) bool {
-	if bad, ok := errors.AsType[*speedtest.ConfigError](err); ok {
-		return bad.Field == "Congestion"
-	}
-	peer, ok := errors.AsType[*speedtest.PeerError](err)
-	return ok && strings.Contains(strings.ToLower(peer.Reason), "congestion") || errors.Is(err, speedtest.ErrPlainPeer)
+	field := refusedField(err)
+	return field == "Congestion" || field == "" && isRefusal(err) || errors.Is(err, speedtest.ErrPlainPeer)
 }
 
 func (s *surveyor) transfer(ctx context.Context, config speedtest.Config) (t transfer) {
@@ -204,7 +198,8 @@ func (s *surveyor) transfer(ctx context.Context, config speedtest.Config) (t tra
 	}
 	t.Result, t.err = client.Run(ctx)
 	t.ended = time.Now()
-	t.stoppedByServer = !t.began.IsZero() && isAnswer(t.err) && errors.Is(t.err, speedtest.ErrRefused)
+	s.server.learn(t.err)
+	t.stoppedByServer = !t.began.IsZero() && isRefusal(t.err)
 	switch t.cutOff = errors.Is(t.err, errTail); {
 	case t.cutOff && len(counted) < directions:
 		t.err = fmt.Errorf("%w, or the server's reports of it were held up, in %v", speedtest.ErrNoData, t.ended.Sub(t.began).Round(time.Second))
@@ -262,7 +257,7 @@ func (s *surveyor) loadOf(t transfer, share int64) *Load {
 		if sending = min(sending, flow.Elapsed); share > 0 && f.Bytes >= share && flow.Elapsed < t.Settings.Duration {
 			load.Limit = LimitMaxBytes
 		}
-		if t.stoppedByServer || f.Rate >= nearLimit*s.limits.rate || f.Bytes >= s.limits.bytes {
+		if limits := s.server.limits(); t.stoppedByServer || f.Rate >= nearLimit*limits.rate || f.Bytes >= limits.bytes {
 			load.Limit = LimitServer
 		}
 		load.Rate, load.Flows = load.Rate+f.Rate, slices.Insert(load.Flows, 0, f) // the download comes first

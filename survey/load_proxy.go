@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/internal/lineconn"
 )
 
 // A proxy near the client takes megabytes of each stream at once, and a slow link then needs
@@ -29,7 +29,7 @@ const (
 // sizeUploads returns about how many bytes the path uploads in a load's time. It returns 0 if
 // there is no proxy on the way, the path is fast, or the trials fail.
 func (s *surveyor) sizeUploads(ctx context.Context, config speedtest.Config) int64 {
-	if s.monitor == nil || s.noDatagrams == nil && !strings.Contains(s.res.Peer, " via ") {
+	if s.monitor == nil || s.noDatagrams == nil && !lineconn.DialerOf(s.path.Streams).Relayed {
 		return 0 // a plain server takes no size, and a forwarded port has no datagrams
 	}
 	rtt, most := s.res.idleRTT(), cmp.Or(config.Bytes/4, 1<<40)

@@ -78,7 +78,7 @@ func (c Config) Validate() error {
 func Run(ctx context.Context, config Config, path Path) (*Result, error) {
 	fitDuration := config.Duration == 0
 	config.Streams, config.Duration = cmp.Or(config.Streams, DefaultStreams), cmp.Or(config.Duration, DefaultDuration)
-	s := &surveyor{config: config, path: path, began: time.Now(), budget: newBudget(config), limits: noServerLimits, fitDuration: fitDuration}
+	s := &surveyor{config: config, path: path, began: time.Now(), budget: newBudget(config), server: newKnownServer(), fitDuration: fitDuration}
 	res := &Result{Schema: Schema, Kind: Kind, Start: s.began.Round(0), Settings: Settings{config.Streams, config.Duration, config.MaxBytes}}
 	res.Client, _ = os.Hostname() // if that fails, it is unknown
 	s.res = res
@@ -113,7 +113,7 @@ type surveyor struct {
 	// noDatagrams and noStreams say why such lines cannot be used, once that is known.
 	noDatagrams, noStreams error
 	unreachable            bool
-	limits                 serverLimits
+	server                 *knownServer
 	uploadSize             int64 // set if uploads end by their size
 	downloadLagged         bool  // set if its bytes were still on the way long after its time
 	mss                    int   // set once full-sized segments have failed
@@ -193,6 +193,5 @@ func ruledOut(err error) error {
 }
 
 func isRuledOut(err error) bool {
-	return errors.As(err, new(ruledOutError)) || errors.Is(err, speedtest.ErrPlainPeer) || errors.Is(err, ErrMaxBytes) ||
-		isAnswer(err) && errors.Is(err, speedtest.ErrRefused)
+	return errors.As(err, new(ruledOutError)) || errors.Is(err, speedtest.ErrPlainPeer) || errors.Is(err, ErrMaxBytes) || isRefusal(err)
 }

@@ -200,6 +200,13 @@ func TestSurveyCutsOffALongTail(t *testing.T) {
 func TestSurveyDoesNotFillAProxysBuffers(t *testing.T) {
 	up, down := homeLine()
 	up.SendBuffer = 16 << 20
+	relayed := surveyCase{up: up, down: down, datagrams: func(up, _ *netsim.Link) { up.SendBuffer = 0 }, prepare: func(_ *netsim.Path, path *survey.Path, _ func()) {
+		path.Streams = &lineconn.Dialer{Open: lineconn.DialerOf(path.Streams).Open, Relayed: true}
+	}}.mustRun(t)
+	if upload := relayed.Steps[3]; upload.Elapsed > 10*time.Second || relayed.Upload.Flows[0].Bytes > 1<<20 || relayed.Both.Undrained {
+		t.Errorf("with a proxy that has datagrams: %+v, %+v", upload, relayed.Upload)
+	}
+
 	var sim *netsim.Path
 	res := surveyCase{up: up, down: down, prepare: func(p *netsim.Path, path *survey.Path, _ func()) { sim, path.Datagrams = p, nil }}.mustRun(t)
 	wantShare(t, "the upload", res.Upload.Rate, up.Rate, 0.95, 1.005)

@@ -9,10 +9,7 @@ import (
 	"math"
 	"net"
 	"net/netip"
-	"regexp"
 	"runtime"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,7 +20,6 @@ import (
 	"github.com/speedtest/speedtest/internal/lineconn"
 	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/internal/udp"
-	"github.com/speedtest/speedtest/stats"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -44,13 +40,13 @@ type trialRunner struct {
 	base     speedtest.Config
 	dialer   transport.Dialer
 	maxBytes int64
+	server   *knownServer
 
 	stoppedOne atomic.Bool
 
-	mu     sync.Mutex
-	spent  int64
-	limits serverLimits
-	line   lineFacts
+	mu    sync.Mutex
+	spent int64
+	line  lineFacts
 }
 
 // lineFacts are what a dialer's lines show of themselves.
@@ -64,7 +60,7 @@ type lineFacts struct {
 	hasSocket, seesFragments bool
 }
 
-func newTrialRunner(ctx context.Context, base speedtest.Config, maxBytes int64, dialer transport.Dialer) (*trialRunner, error) {
+func newTrialRunner(ctx context.Context, base speedtest.Config, maxBytes int64, dialer transport.Dialer, server *knownServer) (*trialRunner, error) {
 	base.Direction, base.Mode = cmp.Or(base.Direction, speedtest.Upload), speedtest.UDP
 	switch _, err := speedtest.NewClient(base, dialer); {
 	case err != nil:
@@ -78,7 +74,7 @@ func newTrialRunner(ctx context.Context, base speedtest.Config, maxBytes int64, 
 	if err != nil {
 		return nil, err
 	}
-	r := &trialRunner{base: base, maxBytes: cmp.Or(maxBytes, math.MaxInt64), limits: noServerLimits}
+	r := &trialRunner{base: base, maxBytes: cmp.Or(maxBytes, math.MaxInt64), server: server}
 	r.dialer = pinned.Over("", func(_ context.Context, dial func() (io.ReadWriteCloser, error)) (io.ReadWriteCloser, error) {
 		conn, err := dial()
 		if err == nil {
@@ -154,12 +150,8 @@ func (r *trialRunner) run(ctx context.Context, config speedtest.Config, known se
 		r.stoppedOne.Store(true)
 	}
 	r.spend(min(sentAtMost(res, err), most) - most)
-	if refusal, ok := errors.AsType[*speedtest.PeerError](err); ok && errors.Is(err, speedtest.ErrRefused) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if r.limits.learn(refusal.Reason, config.Rate); r.limits != known {
-			return res, fmt.Errorf("%w%w", errNewLimit, err)
-		}
+	if r.server.learn(err); isRefusal(err) && r.server.limits() != known {
+		return res, fmt.Errorf("%w%w", errNewLimit, err)
 	}
 	return res, err
 }
@@ -210,36 +202,5 @@ func (r *trialRunner) spend(bytes int64) bool {
 func (r *trialRunner) state() (spent int64, limits serverLimits, facts lineFacts) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.spent, r.limits, r.line
-}
-
-// serverLimits are those on one test, as far as the server has named them.
-type serverLimits struct {
-	rate     speedtest.Rate
-	duration time.Duration
-	bytes    int64
-}
-
-var noServerLimits = serverLimits{speedtest.Unlimited, math.MaxInt64, math.MaxInt64}
-
-// A refusal has no field for the limit, so that is read from the reason.
-var limitInRefusal = regexp.MustCompile(`over the server's limit of (\d[^ ]*(?: .?bit/s)?)$`)
-
-// learn takes the reason why a test at some rate was refused.
-func (l *serverLimits) learn(reason string, refused speedtest.Rate) {
-	found := limitInRefusal.FindStringSubmatch(reason)
-	if found == nil {
-		return
-	}
-	if bytes, err := strconv.ParseInt(found[1], 10, 64); err == nil && bytes > 0 {
-		l.bytes = min(l.bytes, bytes)
-	} else if duration, err := time.ParseDuration(found[1]); err == nil && duration > 0 {
-		l.duration = min(l.duration, duration)
-	} else if rate, err := stats.ParseRate(found[1]); err == nil && rate >= speedtest.KbitPerSecond && strings.HasSuffix(found[1], "bit/s") {
-		// It has three digits, so it may have been rounded up.
-		if rate >= refused {
-			rate *= 0.995
-		}
-		l.rate = min(l.rate, rate)
-	}
+	return r.spent, r.server.limits(), r.line
 }

@@ -58,7 +58,8 @@ func (s *surveyor) measureDatagrams(ctx context.Context) error {
 		return err
 	}
 	search := func(direction speedtest.Direction) (*DatagramResult, error) {
-		return LargestDatagram(ctx, DatagramConfig{Direction: direction, MaxBytes: share, Key: s.config.Key, ConnectTimeout: s.config.ConnectTimeout}, s.path.Datagrams)
+		config := DatagramConfig{Direction: direction, MaxBytes: share, Key: s.config.Key, ConnectTimeout: s.config.ConnectTimeout}
+		return largestDatagram(ctx, config, s.path.Datagrams, s.server)
 	}
 	var (
 		searching sync.WaitGroup
@@ -92,7 +93,7 @@ func (s *surveyor) measureCapacity(ctx context.Context, step StepName, direction
 	if largest := s.res.MaxDatagram.Search(direction); largest != nil && largest.Size < udp.SafePayload {
 		config.PayloadSize = largest.Size - frame.HeaderSize
 	}
-	found, err := Capacity(ctx, config, s.path.Datagrams)
+	found, err := capacity(ctx, config, s.path.Datagrams, s.server)
 	if s.budget.spend(found.Bytes); err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"slices"
 	"strings"
@@ -55,6 +56,70 @@ func TestRequestsOverALimitAreRefusedWithTheReason(t *testing.T) {
 			}
 		}
 		succeed(t, speedtest.Config{Direction: speedtest.Bidirectional, Streams: 2, Rate: 1 * mbit, Bytes: 1_000_000}, dialer)
+	})
+}
+
+func objectionOf(err error) string {
+	if peer, ok := errors.AsType[*speedtest.PeerError](err); ok {
+		return fmt.Sprint(peer.Field, " ", peer.Limit)
+	}
+	return fmt.Sprint(err)
+}
+
+func TestARefusalNamesTheFieldAndTheLimit(t *testing.T) {
+	eachLine(t, func(t *testing.T, serve serveFunc) {
+		limits := speedtest.Limits{MaxDuration: time.Minute, MaxLinesPerAddress: 4, MaxRate: 1_996_001, MaxBytes: 1_000_000, MaxReports: 800}
+		dialer := serve(t, &speedtest.Server{Limits: limits}, shortPath())
+		for _, c := range []struct {
+			config speedtest.Config
+			want   string
+		}{
+			{speedtest.Config{Duration: time.Minute, Warmup: time.Second, Rate: 1000}, "Duration 60000000000"},
+			{speedtest.Config{Streams: 5, Rate: 1000}, "Streams 4"},
+			{speedtest.Config{Streams: 4, Rate: 1000, Latency: true}, "Streams 3"},
+			{speedtest.Config{Rate: speedtest.Unlimited}, "Rate 1996001"},
+			{speedtest.Config{Streams: 2, Rate: 1 * mbit}, "Rate 1996001"},
+			{speedtest.Config{Rate: 1 * mbit, PayloadSize: 1}, "Rate 0"},
+			{speedtest.Config{Rate: 1 * mbit}, "Bytes 1000000"},
+			{speedtest.Config{Rate: 1000, Interval: ms}, "Interval 0"},
+			{speedtest.Config{Streams: 3, Rate: 1_996_001 / speedtest.Rate(3), Duration: time.Second}, "<nil>"},
+		} {
+			if _, err := attempt(t.Context(), t, c.config, dialer); objectionOf(err) != c.want {
+				t.Errorf("got %q, want %q: %v", objectionOf(err), c.want, err)
+			}
+		}
+	})
+	eachWay(t, func(t *testing.T, direction speedtest.Direction) {
+		server := &speedtest.Server{Limits: speedtest.Limits{MaxBytes: 100_000}}
+		_, err := attempt(t.Context(), t, speedtest.Config{Direction: direction}, serveStreams(t, server, symmetric(netsim.Link{Rate: 10 * mbit})))
+		if got := objectionOf(err); got != "Bytes 100000" {
+			t.Errorf("an unpaced test: got %q: %v", got, err)
+		}
+	})
+}
+
+func TestAServersLimitIsBelowWhatWasAsked(t *testing.T) {
+	config := speedtest.Config{Streams: 2, Rate: 8000, PayloadSize: 100, Duration: time.Second}
+	asked := map[string]int64{"Duration": 1e9, "Rate": 16_000, "Bytes": 2000, "Streams": 2, "PayloadSize": 100}
+	virtual(t, "whatever it claims", func(t *testing.T) {
+		server := &speedtest.Server{Key: []byte("one that the client lacks")}
+		defer server.Close()
+		for setting := range measure.Setting(12) {
+			most := asked[setting.Field()]
+			for limit, want := range map[int64]int64{max(most-1, 0): max(most-1, 0), most: 0, math.MaxInt64: 0} {
+				objects := lie{until: time.Hour, claim: claim{in: []frame.Type{frame.Error}, falsify: func(*frame.Header, []byte, func(int64) int64) []byte {
+					return (&extension.Status{Code: measure.Refused, Objection: setting.Over(limit)}).Encode()
+				}}}
+				_, err := attempt(t.Context(), t, config, transport.DialerFunc(func(context.Context) (transport.Line, error) {
+					near, far := shortPath().Pipe()
+					go func() { _, _ = server.ServeLine(t.Context(), lying(far, time.Now(), objects)) }()
+					return near, nil
+				}))
+				if got := objectionOf(err); got != fmt.Sprint(setting.Field(), " ", want) {
+					t.Errorf("a limit of %d on setting %d became %q", limit, setting, got)
+				}
+			}
+		}
 	})
 }
 

@@ -76,51 +76,53 @@ func (l *Limits) addressIsFull() error {
 func (l *Limits) refuse(spec *measure.Spec, cost, probes Cost) error {
 	controlled := spec.Workload == measure.Connections || spec.Controlled
 	spec = spec.Load()
-	over, rate := measure.Refused.Errorf, stats.Rate(spec.Rate)*stats.Rate(spec.Streams)
+	rate := stats.Rate(spec.Rate) * stats.Rate(spec.Streams)
+	tooFast, tooMuch := measure.RateSetting.Over(int64(min(l.MaxRate, 1<<62))), measure.BytesSetting.Over(l.MaxBytes)
 	most, frames := l.Budget.oneClients(), float64(rate)/8/float64(spec.PayloadSize)
-	lines, what := int64(spec.Streams), fmt.Sprint(spec.Streams, " streams")
+	each, extra, what := 1, 0, fmt.Sprint(spec.Streams, " streams") // lines for each stream, and beside them
 	if spec.Workload == measure.Probes {
 		what = "a line for probes"
 	} else if spec.Streams == 1 {
 		what = "1 stream"
 	}
 	if spec.Controlled && spec.Directions == measure.Upload|measure.Download {
-		lines, what = 2*lines, what+" each way"
+		each, what = 2, what+" each way"
 	}
 	if probes != (Cost{}) {
-		lines, what = lines+1, what+" and a line for probes"
+		extra, what = 1, what+" and a line for probes"
 	} else if controlled {
-		lines, what = lines+1, what+" and a line to control them"
+		extra, what = 1, what+" and a line to control them"
 	}
 	total := probes.plus(spec.Streams, cost)
 	buffers := max(total.Buffers, askedBuffer(spec)) // a shared socket costs no line anything, and still has a limit
-	switch length := spec.Warmup + spec.Duration; {
+	switch length, streams := spec.Warmup+spec.Duration, (l.linesPerTest()-extra)/each; {
 	case length > l.MaxDuration:
-		return over("a test of %v is over %w of %v", length, measure.ErrTimeLimit, l.MaxDuration)
-	case lines > int64(l.linesPerTest()):
-		return over("%s are over the server's limit of %d lines", what, l.linesPerTest())
+		return measure.DurationSetting.Over(int64(l.MaxDuration)).Errorf("a test of %v is over %w of %v", length, measure.ErrTimeLimit, l.MaxDuration)
+	case spec.Streams > streams:
+		return measure.StreamsSetting.Over(int64(streams)).Errorf("%s are over the server's limit of %d lines", what, l.linesPerTest())
 	case buffers > most.Buffers:
-		return over("socket buffers of %d bytes for %s take %d, over the server's limit of %d bytes for one client", spec.SocketBuffer, what, buffers, most.Buffers)
+		return measure.BufferSetting.Over(0).Errorf("socket buffers of %d bytes for %s take %d, over the server's limit of %d bytes for one client",
+			spec.SocketBuffer, what, buffers, most.Buffers)
 	case total.Memory > most.Memory:
-		return over("%s would take %d bytes of memory, over the server's limit of %d for one client", what, total.Memory, most.Memory)
+		return measure.StreamsSetting.Over(0).Errorf("%s would take %d bytes of memory, over the server's limit of %d for one client", what, total.Memory, most.Memory)
 	case total.Reports > most.Reports && spec.Workload == measure.Probes:
-		return over("%d reports and probes a second are over the server's limit of %d for one client", total.Reports, most.Reports)
+		return measure.Refused.Errorf("%d reports and probes a second are over the server's limit of %d for one client", total.Reports, most.Reports)
 	case total.Reports > most.Reports:
-		return over("%s would make %d reports a second, over the server's limit of %d for one client: use a longer interval than %v",
+		return measure.IntervalSetting.Over(0).Errorf("%s would make %d reports a second, over the server's limit of %d for one client: use a longer interval than %v",
 			what, total.Reports, most.Reports, spec.Interval)
 	case spec.Workload == measure.Probes:
 	case l.MaxRate > 0 && rate == 0:
-		return over("an unlimited rate is over %w of %v", measure.ErrRateLimit, l.MaxRate)
+		return tooFast.Errorf("an unlimited rate is over %w of %v", measure.ErrRateLimit, l.MaxRate)
 	case l.MaxRate > 0 && rate > l.MaxRate:
-		return over("%v over all streams is over %w of %v", rate, measure.ErrRateLimit, l.MaxRate)
+		return tooFast.Errorf("%v over all streams is over %w of %v", rate, measure.ErrRateLimit, l.MaxRate)
 	case l.MaxRate > 0 && spec.Burst > 1 && float64(spec.Burst*spec.PayloadSize)*float64(spec.Streams) > float64(l.MaxRate)/8*measure.FirstAllowance.Seconds():
-		return over("bursts of %d frames are too large for %w of %v", spec.Burst, measure.ErrRateLimit, l.MaxRate)
+		return measure.Refused.Errorf("bursts of %d frames are too large for %w of %v", spec.Burst, measure.ErrRateLimit, l.MaxRate)
 	case l.MaxRate > 0 && frames > max(float64(l.MaxRate)/8/minFrameCost, minFrameRate):
-		return over("%.0f frames a second are too many for %w of %v: use a larger payload", frames, measure.ErrRateLimit, l.MaxRate)
+		return measure.RateSetting.Over(0).Errorf("%.0f frames a second are too many for %w of %v: use a larger payload", frames, measure.ErrRateLimit, l.MaxRate)
 	case l.MaxBytes > 0 && spec.Bytes == measure.Endless:
-		return over("a test with no end is over the server's limit of %d bytes", l.MaxBytes)
+		return tooMuch.Errorf("a test with no end is over the server's limit of %d bytes", l.MaxBytes)
 	case l.MaxBytes > 0 && spec.DeclaredBytes() > float64(l.MaxBytes):
-		return over("%.0f bytes are over the server's limit of %d", spec.DeclaredBytes(), l.MaxBytes)
+		return tooMuch.Errorf("%.0f bytes are over the server's limit of %d", spec.DeclaredBytes(), l.MaxBytes)
 	}
 	return nil
 }

@@ -35,9 +35,10 @@ type Status struct {
 	// and MarksThrough is the index of the newest that the client holds.
 	Marks        []measure.Mark
 	MarksThrough int64
-	// Code and Reason are set in an ERROR. An unknown code is taken as Failed.
-	Code   measure.Code
-	Reason string
+	// Code, Reason and Objection are set in an ERROR. An unknown code is taken as Failed.
+	Code      measure.Code
+	Reason    string
+	Objection measure.Objection
 }
 
 // Encode returns the wire form of s.
@@ -108,6 +109,8 @@ func statusFields(c *codec, s *Status) {
 	number(c, 22, &s.Limit)
 	flag(c, 23, &s.BuffersHeld)
 	group(c, 24, &s.Damage, damageFields)
+	number(c, 25, &s.Objection.Setting)
+	number(c, 26, &s.Objection.Limit)
 }
 
 func sendingFields(c *codec, s *measure.Sending) {

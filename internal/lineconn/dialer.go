@@ -53,6 +53,8 @@ type Dialer struct {
 	// Private is set if each line is a new socket that nothing else holds. No other
 	// module can name this type, and so make that promise by accident.
 	Private bool
+	// Relayed is set if a proxy or a command carries the lines, with buffers of its own.
+	Relayed bool
 }
 
 // Dial calls Open.

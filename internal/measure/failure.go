@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // A Code is the kind of a line's failure, as the peer is told it.
@@ -19,12 +20,65 @@ const (
 	ProtocolError
 )
 
+// A Setting is a part of a request that a server may object to.
+type Setting uint8
+
+// The settings. Their numbers are part of the protocol.
+const (
+	DurationSetting Setting = iota + 1
+	RateSetting
+	BytesSetting
+	StreamsSetting
+	PayloadSetting
+	IntervalSetting
+	CongestionSetting
+	BufferSetting
+	DSCPSetting
+)
+
+var settingFields = [...]string{"", "Duration", "Rate", "Bytes", "Streams", "PayloadSize", "Interval", "Congestion", "SocketBuffer", "DSCP"}
+
+// Field returns the name of the setting in a client's configuration, or "" if it is unknown.
+func (s Setting) Field() string {
+	if int(s) >= len(settingFields) {
+		return ""
+	}
+	return settingFields[s]
+}
+
+// SettingOf is the reverse of [Setting.Field].
+func SettingOf(field string) Setting { return Setting(max(slices.Index(settingFields[:], field), 0)) }
+
+// An Objection says which setting a server would not take. The zero value names none.
+type Objection struct {
+	Setting Setting
+	// Limit is the most that the server allows, or 0 if it names none.
+	Limit int64
+}
+
+// Over returns the objection to a setting that is over a limit.
+func (s Setting) Over(limit int64) Objection { return Objection{s, limit} }
+
+// Errorf returns a refusal, formatted as by [fmt.Errorf].
+func (o Objection) Errorf(format string, args ...any) error {
+	return &Failure{Code: Refused, Err: fmt.Errorf(format, args...), Objection: o}
+}
+
+// ObjectionOf returns the one that the peer is told with err.
+func ObjectionOf(err error) Objection {
+	if f, ok := errors.AsType[*Failure](err); ok {
+		return f.Objection
+	}
+	return Objection{}
+}
+
 // A Failure is an error with a [Code].
 type Failure struct { //nolint:errname // the word says it already
 	Code Code
 	// Remote is set if Err is the peer's own account.
 	Remote bool
 	Err    error
+	Objection
 }
 
 func (f *Failure) Error() string { return f.Err.Error() }

@@ -36,6 +36,34 @@ func (m *Machine) believes(fault error) bool {
 	return fault == nil
 }
 
+// credible returns what can be true of the peer's objection. A limit is kept only if the request
+// was over it, so a caller that obeys it never asks for more than it did.
+func (m *Machine) credible(o measure.Objection) measure.Objection {
+	if m.role == measure.Server || o.Setting.Field() == "" {
+		return measure.Objection{}
+	}
+	spec, unlimited := m.spec.Load(), math.Inf(1)
+	var asked float64
+	switch o.Setting {
+	case measure.DurationSetting:
+		if asked = float64(spec.Warmup + spec.Duration); spec.Duration == 0 {
+			asked = unlimited
+		}
+	case measure.RateSetting:
+		asked = cmp.Or(float64(spec.Rate)*float64(spec.Streams), unlimited)
+	case measure.BytesSetting:
+		asked = cmp.Or(spec.DeclaredBytes(), unlimited)
+	case measure.StreamsSetting:
+		asked = float64(spec.Streams)
+	case measure.PayloadSetting:
+		asked = float64(spec.PayloadSize)
+	}
+	if float64(o.Limit) >= asked {
+		o.Limit = 0
+	}
+	return o
+}
+
 // fits reports whether so many whole frames can hold so many bytes.
 func (m *Machine) fits(frames, bytes int64) bool {
 	return frames >= 0 && frames <= bytes && (bytes == 0 || (bytes-1)/int64(m.spec.PayloadSize) < frames)

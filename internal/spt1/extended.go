@@ -103,7 +103,7 @@ func (x *extended) receive(m *Machine, h *frame.Header, whole []byte) error {
 		if !refused {
 			x.adopt(m, h, status)
 		}
-		m.peerFailed(status.Code, status.Reason)
+		m.peerFailed(status)
 	case m.phase == control.Agreed:
 		return errUnexpected
 	case !refused:
@@ -335,7 +335,7 @@ func (x *extended) compose(m *Machine, queued message, local *measure.Report) (f
 		t = frame.Start // which is always answered
 	}
 	if err := m.closing.err; err != nil {
-		t, status.Code, status.Reason = frame.Error, measure.CodeOf(err), err.Error()
+		t, status.Code, status.Reason, status.Objection = frame.Error, measure.CodeOf(err), err.Error(), measure.ObjectionOf(err)
 	} else {
 		x.attachMarks(m, &status)
 	}

@@ -245,7 +245,7 @@ func (s script) play(r *rig, spec measure.Spec, each func(h frame.Header, whole 
 // Whatever a server replies, a client agrees to nothing but what it asked for.
 func FuzzClientHandshake(f *testing.F) {
 	challenged := script{}.with(frame.Challenge, 0, 0, 0, 1, make([]byte, extension.CookieSize))
-	refusal := extension.Status{Code: measure.Busy, Reason: "no room"}
+	refusal := extension.Status{Code: measure.Refused, Reason: "too large", Objection: measure.PayloadSetting.Over(100)}
 	for _, s := range []script{
 		challenged.with(frame.Challenge, 0, 1, 0, 99_999, make([]byte, extension.CookieSize)).with(frame.Ack, 0, 0, 5, 1, nil),
 		challenged.with(frame.Error, 0, 1, 5, 0, refusal.Encode()), challenged.with(frame.Progress, 0, 1, 5, 0, nil),
@@ -264,6 +264,10 @@ func FuzzClientHandshake(f *testing.F) {
 				r.receive(whole)
 			}
 		})
+		if o := measure.ObjectionOf(r.state.Err); o.Limit < 0 || o != (measure.Objection{}) && o.Setting.Field() == "" ||
+			o.Setting == measure.PayloadSetting && o.Limit >= int64(asked.PayloadSize) {
+			t.Errorf("it believes %+v, and asked for %+v", o, asked)
+		}
 		if r.state.Phase != control.Agreed {
 			return
 		}

@@ -128,7 +128,7 @@ func (g *greeter) extendedReply(m *Machine, h *frame.Header, whole []byte) (vali
 		if m.spec.Exchanges() && strings.Contains(status.Reason, extension.NotUnderstood) {
 			status.Code, status.Reason = measure.Refused, "the server is of a version that has no exchanges; upgrade it"
 		}
-		m.peerFailed(status.Code, status.Reason)
+		m.peerFailed(status)
 	default:
 		return false
 	}
@@ -140,7 +140,7 @@ func (g *greeter) plainReply(m *Machine, h *frame.Header) (valid bool) {
 	wire.flags, wire.testID = wire.flags&^frame.Extended, 0
 	switch lostAck := h.Type == frame.Data && m.spec.Lossy && m.receives(); {
 	case h.Type == frame.Error:
-		m.peerFailed(measure.Refused, noReason)
+		m.peerFailed(&extension.Status{Code: measure.Refused, Reason: noReason})
 	case g.cookie == nil && wire.owns(h) && (h.Type == frame.Ack || lostAck):
 		// Which HELLO this answers is unknown. The newest gives the shortest round trip,
 		// which never flatters a rate.

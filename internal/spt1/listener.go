@@ -120,7 +120,8 @@ func (m *Machine) agreeTo(r *request) {
 	case !r.spec.Lossy:
 		r.refusal = measure.Refused.Errorf("TCP mode cannot run over a datagram line: if the client's line carries datagrams too, declare that with transport.Datagrams")
 	case frame.HeaderSize+r.spec.Load().PayloadSize > m.maxDatagram:
-		r.refusal = measure.Refused.Errorf("a payload of %d bytes and its header exceed the server's datagram limit of %d", r.spec.Load().PayloadSize, m.maxDatagram)
+		r.refusal = measure.PayloadSetting.Over(int64(max(m.maxDatagram-frame.HeaderSize, 0))).Errorf(
+			"a payload of %d bytes and its header exceed the server's datagram limit of %d", r.spec.Load().PayloadSize, m.maxDatagram)
 	}
 	m.agreement.Spec, m.agreement.Refusal, m.wire = r.spec, r.refusal, r.wire
 	m.request.header, m.request.arrived = r.header, r.arrived

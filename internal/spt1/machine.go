@@ -334,9 +334,9 @@ func (m *Machine) unlessReported(err error) error {
 }
 
 // peerFailed takes the peer's ERROR.
-func (m *Machine) peerFailed(code measure.Code, reason string) {
+func (m *Machine) peerFailed(status *extension.Status) {
 	m.closing.answered = true
-	m.conclude(&measure.Failure{Code: code, Remote: true, Err: errors.New(reason)})
+	m.conclude(&measure.Failure{Code: status.Code, Remote: true, Err: errors.New(status.Reason), Objection: m.credible(status.Objection)})
 }
 
 // conclude begins Closing. With a nil error, the line has done its part.

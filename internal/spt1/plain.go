@@ -8,6 +8,7 @@ import (
 
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/control"
+	"github.com/speedtest/speedtest/internal/extension"
 	"github.com/speedtest/speedtest/internal/flow"
 	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/stats"
@@ -59,7 +60,7 @@ func (d *plain) receive(m *Machine, h *frame.Header, whole []byte) error {
 	case h.Type == frame.Error:
 		// A late datagram draws an ERROR from a server that has already reported.
 		if !m.spec.Lossy || m.peer.Receiving == nil {
-			m.peerFailed(measure.ProtocolError, noReason)
+			m.peerFailed(&extension.Status{Code: measure.ProtocolError, Reason: noReason})
 		}
 	default:
 		return errUnexpected

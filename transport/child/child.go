@@ -71,7 +71,7 @@ func (c *Command) Dialer(addr string) (transport.Dialer, error) {
 	} else if usesAddress {
 		name = addr + " via " + name
 	}
-	return &lineconn.Dialer{Name: name, Host: host, Open: func(ctx context.Context, _ lineconn.Preset) (transport.Line, error) {
+	return &lineconn.Dialer{Name: name, Host: host, Relayed: true, Open: func(ctx context.Context, _ lineconn.Preset) (transport.Line, error) {
 		return c.start(ctx, args)
 	}}, nil
 }

@@ -108,7 +108,7 @@ func (p *Proxy) TCP(addr string) transport.Dialer {
 
 func (p *Proxy) dialer(network, addr string, open lineconn.OpenFunc) *lineconn.Dialer {
 	host, _, _ := net.SplitHostPort(addr) // a dial reports the error
-	return &lineconn.Dialer{Open: lineconn.Checked(open), Name: network + " " + addr + " via " + p.String(), Host: host}
+	return &lineconn.Dialer{Open: lineconn.Checked(open), Name: network + " " + addr + " via " + p.String(), Host: host, Relayed: true}
 }
 
 // open connects to the proxy and runs a handshake, which the end of ctx interrupts.
