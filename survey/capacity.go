@@ -3,17 +3,25 @@ package survey
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
+	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/internal/unitjson"
 	"github.com/speedtest/speedtest/transport"
 )
 
 // DefaultMaxLoss is the default of [CapacityConfig.MaxLoss].
 const DefaultMaxLoss = 0.005
+
+// CapacityTimeout is how long [Capacity] searches before it gives up.
+const CapacityTimeout = time.Minute
+
+// errOutOfTime has a code, so that it is not taken for the end of the caller's context.
+var errOutOfTime = measure.TimedOut.Errorf("%w: the search did not settle on a rate in %v", speedtest.ErrTimeout, CapacityTimeout)
 
 // CapacityConfig describes a search for a path's capacity. The zero value searches the upload.
 type CapacityConfig struct {
@@ -97,7 +105,8 @@ func (t *CapacityTrial) UnmarshalJSON(b []byte) error { return unitjson.Unmarsha
 // Capacity finds the highest rate that a path delivers in one direction without growing a
 // queue, or losing more than a bound. It overloads the path only briefly, to see what comes out.
 //
-// It always returns a result, which after an error says only what the search took.
+// It always returns a result, which after an error says only what the search took. After
+// [CapacityTimeout], it stops its trial and returns an error that matches [speedtest.ErrTimeout].
 func Capacity(ctx context.Context, config CapacityConfig, dialer transport.Dialer) (*CapacityResult, error) {
 	return capacity(ctx, config, dialer, newKnownServer())
 }
@@ -112,6 +121,8 @@ func capacity(ctx context.Context, config CapacityConfig, dialer transport.Diale
 		return res, &speedtest.ConfigError{Field: "MaxRate", Problem: fmt.Sprintf("%g bit/s is not 1 kbit/s or more", float64(config.MaxRate))}
 	}
 	base := speedtest.Config{Direction: config.Direction, PayloadSize: config.PayloadSize, Key: config.Key, ConnectTimeout: config.ConnectTimeout}
+	ctx, cancel := context.WithTimeoutCause(ctx, CapacityTimeout, errOutOfTime)
+	defer cancel()
 	runner, err := newTrialRunner(ctx, base, config.MaxBytes, dialer, server)
 	if err != nil {
 		return res, err
@@ -120,6 +131,9 @@ func capacity(ctx context.Context, config CapacityConfig, dialer transport.Diale
 	found, err := s.search(ctx)
 	spent, _, facts := s.state()
 	res.Trials, res.Bytes, res.Elapsed = s.trials, spent, time.Since(began)
+	if err != nil && errors.Is(context.Cause(ctx), errOutOfTime) {
+		err = errOutOfTime // whatever the last trial made of it
+	}
 	if err != nil {
 		return res, err
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/cpu"
+	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/netsim"
 	"github.com/speedtest/speedtest/survey"
 	"github.com/speedtest/speedtest/transport"
@@ -376,6 +377,31 @@ func TestSearchesThatCannotRun(t *testing.T) {
 				size, err := survey.LargestDatagram(ctx, survey.DatagramConfig{ConnectTimeout: time.Second}, dialer)
 				if c.link.MTU == 0 && (!errors.Is(err, c.want) || size.Size != 0 || size.Elapsed > 2*time.Second) {
 					t.Errorf("size: %+v, %v", size, err)
+				}
+			})
+		})
+	}
+}
+
+func TestCapacityGivesUpInTime(t *testing.T) {
+	for name, c := range map[string]struct {
+		link    netsim.Link
+		admitIn time.Duration
+	}{
+		"a server that is slow to admit": {link: netsim.Link{Delay: 1200 * time.Millisecond, Rate: 10e6}, admitIn: 7 * time.Second},
+		"a very long path":               {link: netsim.Link{Delay: 3 * time.Second, Rate: 10e6}},
+		"a firewall":                     {link: netsim.Link{Outage: netsim.OutageSilent}},
+	} {
+		server := func() *speedtest.Server {
+			return &speedtest.Server{Admit: func(ctx context.Context, _ *speedtest.Request) error { return measure.Sleep(ctx, c.admitIn) }}
+		}
+		eachDirection(t, name, func(t *testing.T, direction speedtest.Direction) {
+			onDatagramPath(t, along(direction, c.link), server(), func(t *testing.T, _ *netsim.Path, dialer transport.Dialer) {
+				began := time.Now()
+				res, err := survey.Capacity(t.Context(), survey.CapacityConfig{Direction: direction, MaxRate: 20e6, ConnectTimeout: time.Hour}, dialer)
+				if over := time.Since(began) - survey.CapacityTimeout; over < 0 || over > time.Second || res.Rate != 0 ||
+					!errors.Is(err, speedtest.ErrTimeout) || errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), "did not settle") {
+					t.Errorf("after %v: %v, %s", time.Since(began), err, describeTrials(res))
 				}
 			})
 		})
