@@ -160,6 +160,9 @@ type Config struct {
 	// ServerSummary asks the server to print a JSON summary, as WaterWall's
 	// json-summary setting does.
 	ServerSummary bool
+	// Trial tells the server that the test is one of the many in a search, and may be
+	// stopped or lose all its data on purpose. A server's log can then sum them up.
+	Trial bool
 
 	// OnStart is called when every line is ready, just before data flows.
 	// OnInterval is called with each interval of each direction as it ends, and

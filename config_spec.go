@@ -128,7 +128,7 @@ func (c *Config) spec(maxDatagram int) (measure.Spec, error) {
 		Options: measure.Options{
 			Duration: c.Duration, Warmup: c.Warmup, Interval: c.Interval, Bytes: c.Bytes,
 			Random: !c.Zeros, Pooled: !c.Zeros && !c.Incompressible, NoFastPaths: c.NoFastPaths,
-			Congestion: c.Congestion, SocketBuffer: c.SocketBuffer, DSCP: c.DSCP,
+			Congestion: c.Congestion, SocketBuffer: c.SocketBuffer, DSCP: c.DSCP, Trial: c.Trial,
 		},
 	}
 	rate, usual, most := cmp.Or(c.Rate, Unlimited), defaultTCPPayload, frame.MaxPayload
@@ -197,7 +197,7 @@ func settingsOf(spec *measure.Spec) Settings {
 		Mode: TCP, OverStream: spec.OverStream, Streams: spec.Streams,
 		Duration: spec.Duration, Bytes: spec.Bytes, Warmup: spec.Warmup, Interval: spec.Interval,
 		Rate: Rate(spec.Rate), PayloadSize: spec.PayloadSize, Verify: spec.Verify, Incompressible: spec.Random && !spec.Pooled,
-		Congestion: inert.Text(spec.Congestion), SocketBuffer: spec.SocketBuffer, DSCP: spec.DSCP, NoFastPaths: spec.NoFastPaths,
+		Congestion: inert.Text(spec.Congestion), SocketBuffer: spec.SocketBuffer, DSCP: spec.DSCP, NoFastPaths: spec.NoFastPaths, Trial: spec.Trial,
 	}
 	if spec.Lossy {
 		s.Mode = UDP

@@ -78,6 +78,7 @@ type Settings struct {
 	SocketBuffer   int     `json:"socket_buffer,omitzero"`
 	DSCP           int     `json:"dscp,omitzero"`
 	NoFastPaths    bool    `json:"no_fast_paths,omitzero"`
+	Trial          bool    `json:"trial,omitzero"`
 	// Latency is set at a client that asked for probes, even if it never sent one.
 	Latency bool `json:"latency,omitzero"`
 }

@@ -79,8 +79,8 @@ type Server struct {
 	// to 1 s: what arrived of the upload, and what was sent of the download.
 	OnInterval func(*Request, Direction, stats.Interval)
 	Interval   time.Duration
-	// Logger, if set, is told of refusals and failures, ten a second at most. If it
-	// blocks, records are dropped.
+	// Logger, if set, is told of refusals and failures, ten a second at most, and once
+	// for lines of a test that fail together. If it blocks, records are dropped.
 	Logger *slog.Logger
 
 	setup    sync.Once
@@ -99,6 +99,9 @@ type Server struct {
 	mu      sync.Mutex
 	lines   int           // goroutines that serve a line
 	drained chan struct{} // closed when there are none, and open has ended
+	// The latest test that was warned of, and when.
+	warnedOf string
+	warnedAt time.Time
 }
 
 // ServerStats are a server's counts since it began.
@@ -348,6 +351,17 @@ func (s *Server) warn(message string, args ...any) {
 	if s.warnings.Allow() {
 		s.log(slog.LevelWarn, message, args...)
 	}
+}
+
+// isNews reports whether a line's failure is the first of its test, whose lines mostly fail together.
+func (s *Server) isNews(testID string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if testID != "" && testID == s.warnedOf && time.Since(s.warnedAt) < time.Second {
+		return false
+	}
+	s.warnedOf, s.warnedAt = testID, time.Now()
+	return true
 }
 
 // log drops a record if the logger is stuck, so that no line waits long for it.

@@ -131,8 +131,8 @@ func (l *serverLine) serveRequest(opening context.Context, agreement *control.Ag
 			defer context.AfterFunc(s.open, func() { l.cancel(errClosing) })()
 		}
 		record, reports = l.run(request)
-		// Being stopped is how a ping ends, and a test that has no limit.
-		if err := publicError(record.Err); (!spec.Loads() || spec.Bytes == measure.Endless) && isStop(err) || endless && errors.Is(err, ErrServerClosed) {
+		// Being stopped is how a ping ends, a test that has no limit, and many a trial.
+		if err := publicError(record.Err); (!spec.Loads() || spec.Bytes == measure.Endless || spec.Trial) && isStop(err) || endless && errors.Is(err, ErrServerClosed) {
 			record.Err = nil
 		}
 	}
@@ -412,16 +412,22 @@ func (l *serverLine) leaveTest(spec *measure.Spec, record *measure.Line) {
 
 func (l *serverLine) count(res *Result, refusal, err error) {
 	s, stream := l.server, res.Streams[0].ID
+	// A search sends what a path cannot carry, and as many trials at once as a server takes.
+	foreseen := res.Settings.Trial && (errors.Is(err, ErrNoData) || errors.As(err, new(*line.SizeError)) || errors.Is(err, ErrBusy))
+	warn := s.warn
+	if err != nil && !isStop(err) && (foreseen || !s.isNews(res.TestID)) {
+		warn = func(message string, args ...any) { s.log(slog.LevelDebug, message, args...) }
+	}
 	switch {
 	case refusal != nil:
 		s.counters.refused.Add(1)
-		s.warn("request refused", "client", res.Peer, "reason", err)
+		warn("request refused", "client", res.Peer, "reason", err)
 	case isStop(err):
 		s.counters.failed.Add(1)
 		s.log(slog.LevelDebug, "line stopped by its client", "client", res.Peer, "stream", stream)
 	case err != nil:
 		s.counters.failed.Add(1)
-		s.warn("line failed", "client", res.Peer, "stream", stream, "error", err)
+		warn("line failed", "client", res.Peer, "stream", stream, "error", err)
 	default:
 		s.counters.served.Add(1)
 		s.log(slog.LevelDebug, "line served", "client", res.Peer, "stream", stream)

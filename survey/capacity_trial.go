@@ -39,7 +39,7 @@ const (
 	plainInterval = 250 * time.Millisecond
 )
 
-// errOverloaded stops a trial. The server's log shows it.
+// errOverloaded stops a trial.
 var errOverloaded = errors.New("the capacity search has seen the path's limit")
 
 // A rateTrial is one test at one rate.

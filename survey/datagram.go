@@ -92,7 +92,7 @@ func largestDatagram(ctx context.Context, config DatagramConfig, dialer transpor
 	if err != nil {
 		return res, err
 	}
-	s := &sizeSearch{trialRunner: runner, onTrial: config.OnTrial, rate: firstPace, width: maxWidth, fates: map[int]Fate{}}
+	s := &sizeSearch{trialRunner: runner, onTrial: config.OnTrial, rate: firstPace, fates: map[int]Fate{}}
 	err = s.search(ctx)
 	spent, _, facts := s.state()
 	res.Trials, res.Bytes, res.Elapsed = s.trials, spent, time.Since(began)
@@ -142,9 +142,8 @@ type sizeSearch struct {
 	*trialRunner
 	onTrial func(int, Fate)
 
-	rate  speedtest.Rate // of a round's trials together
-	width int
-	rtt   time.Duration
+	rate speedtest.Rate // of a round's trials together
+	rtt  time.Duration
 
 	whole        int          // the largest size that has arrived whole
 	fates        map[int]Fate // of the larger sizes that have been tried
@@ -193,6 +192,14 @@ func (s *sizeSearch) search(ctx context.Context) error {
 	}
 }
 
+// width is the most trials to run at once.
+func (s *sizeSearch) width() int {
+	if s.server.wasBusy.Load() {
+		return 1
+	}
+	return maxWidth
+}
+
 // nextRound returns trials that split the gap, or none if it is closed.
 func (s *sizeSearch) nextRound() (trials []*sizeTrial) {
 	low, high := max(s.whole, smallestSize-1), largestSize+1
@@ -203,7 +210,7 @@ func (s *sizeSearch) nextRound() (trials []*sizeTrial) {
 		return nil
 	}
 	var sizes []int
-	for width := s.width; width > 0; width-- {
+	for width := s.width(); width > 0; width-- {
 		sizes = s.sizesBetween(low, high, width)
 		bytes := 0
 		for _, size := range sizes {
@@ -285,7 +292,7 @@ func (s *sizeSearch) confirm(ctx context.Context) (bool, error) {
 
 // round runs trials, at once if the server has room, and takes in their outcomes.
 func (s *sizeSearch) round(ctx context.Context, trials ...*sizeTrial) error {
-	if s.width > 1 {
+	if s.width() > 1 {
 		var running sync.WaitGroup
 		for _, t := range trials {
 			running.Go(func() { s.try(ctx, t, len(trials) == 1) })
@@ -294,7 +301,7 @@ func (s *sizeSearch) round(ctx context.Context, trials ...*sizeTrial) error {
 	}
 	for _, t := range trials {
 		if len(trials) > 1 && errors.Is(t.err, speedtest.ErrBusy) || t.fate == "" && t.err == nil {
-			s.width, t.wait = 1, 0
+			t.wait = 0
 			s.try(ctx, t, true)
 		}
 		if t.err != nil {

@@ -134,8 +134,8 @@ func (s *surveyor) withinLimits(ctx context.Context, config speedtest.Config) (t
 		if config.Bytes > 0 || config.Rate > 0 {
 			config.PayloadSize = limitedPayload(config)
 		}
-		t = s.transfer(ctx, config)
-		if !t.began.IsZero() || s.server.limits() == limits {
+		// An unpaced load learns of a limit on bytes by being cut off, perhaps before any report.
+		if t = s.transfer(ctx, config); !t.began.IsZero() && !errors.Is(t.err, errTooLittle) || s.server.limits() == limits {
 			break
 		}
 	}

@@ -34,7 +34,7 @@ func (s *surveyor) sizeUploads(ctx context.Context, config speedtest.Config) int
 	}
 	rtt, most := s.res.idleRTT(), cmp.Or(config.Bytes/4, 1<<40)
 	enough := max(trialTime, trialTrips*rtt)
-	config.Direction, config.OnInterval = speedtest.Upload, nil
+	config.Direction, config.OnInterval, config.Trial = speedtest.Upload, nil, true
 	for config.Bytes = firstTrialBytes * int64(config.Streams); config.Bytes <= most; {
 		t := s.fillQueues(ctx, config)
 		if t.err != nil && !errors.Is(t.err, errTooLittle) {

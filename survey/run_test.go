@@ -1,16 +1,19 @@
 package survey_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
+	"log/slog"
 	"math"
 	"math/rand/v2"
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -31,9 +34,11 @@ type surveyCase struct {
 	// datagrams, if set, changes the links that datagrams take. They then share no queue with the streams.
 	datagrams func(up, down *netsim.Link)
 	limits    speedtest.Limits
-	key       []byte
-	seed      uint64
-	config    survey.Config
+	// watch, if set, gives the server its callbacks.
+	watch  func(*speedtest.Server)
+	key    []byte
+	seed   uint64
+	config survey.Config
 	// prepare runs in the bubble, before the survey.
 	prepare func(sim *netsim.Path, path *survey.Path, cancel func())
 }
@@ -65,6 +70,9 @@ func (c surveyCase) run(t *testing.T) (res *survey.Result, err error) {
 			socket, datagrams = newPath().ListenPacket()
 		}
 		server := speedtest.Server{Limits: c.limits, Key: c.key}
+		if c.watch != nil {
+			c.watch(&server)
+		}
 		defer server.Close()
 		go func() { _ = server.Serve(listener) }()
 		go func() { _ = server.ServePacket(socket) }()
@@ -262,6 +270,49 @@ func TestSurveyKeepsWithinAServersLimits(t *testing.T) {
 		wantSentence(t, res, survey.VerdictServerLimit, "held the download and")
 		if gate := res.Judge(survey.Bounds{MaxAdded: time.Second})[0]; gate.Met {
 			t.Errorf("a load that was held back met a bound on latency: %+v", gate)
+		}
+	}
+}
+
+func TestSurveyRepeatsALoadThatTheServerCutOffAtOnce(t *testing.T) {
+	link := netsim.Link{Delay: time.Millisecond, Rate: 1e9}
+	res := surveyCase{up: link, down: link, limits: speedtest.Limits{MaxBytes: 1 << 20}, prepare: func(_ *netsim.Path, path *survey.Path, _ func()) { path.Datagrams = nil }}.mustRun(t)
+	if res.Download.Limit != survey.LimitServer || res.Download.Flows[0].Bytes != 1<<20 {
+		t.Errorf("%+v", res.Download)
+	}
+}
+
+func TestSurveyLeavesLittleInAServersLog(t *testing.T) {
+	for _, c := range []struct {
+		limits speedtest.Limits
+		// mostRefused counts lines. Each search may learn a limit, and each stream of one load.
+		mostWarnings, mostRefused int
+	}{
+		{speedtest.Limits{}, 1, 8}, // a simulated line has no congestion control to choose
+		{speedtest.Limits{MaxTests: 1}, 1, 8 + 2},
+		{speedtest.Limits{MaxRate: 2e6}, 3, 8 + 2},
+		{speedtest.Limits{MaxDuration: 3 * time.Second}, 2, 8 + 8},
+	} {
+		var (
+			log            bytes.Buffer
+			server         *speedtest.Server
+			mu             sync.Mutex
+			loads, stopped int
+		)
+		surveyCase{limits: c.limits, datagrams: func(up, _ *netsim.Link) { up.MTU, up.MTUPolicy = 1472, netsim.MTUSilent }, watch: func(s *speedtest.Server) {
+			server, s.Logger = s, slog.New(slog.NewTextHandler(&log, nil))
+			s.OnTest = func(res *speedtest.Result) {
+				mu.Lock()
+				defer mu.Unlock()
+				if res.Success && !res.Settings.Trial && res.Settings.Direction != "" {
+					loads++
+				} else if strings.Contains(res.Error, "stopped") {
+					stopped++
+				}
+			}
+		}}.mustRun(t)
+		if refused := int(server.Stats().Refused); strings.Count(log.String(), "\n") > c.mostWarnings || refused > c.mostRefused || loads != 3 || stopped > 0 {
+			t.Errorf("%+v: %d lines were refused, %d tests were no trials, %d trials failed by being stopped, and the log has:\n%s", c.limits, refused, loads, stopped, &log)
 		}
 	}
 }

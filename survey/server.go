@@ -1,9 +1,11 @@
 package survey
 
 import (
+	"context"
 	"errors"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/speedtest/speedtest"
@@ -21,11 +23,30 @@ var noServerLimits = serverLimits{speedtest.Unlimited, math.MaxInt64, math.MaxIn
 // A knownServer is what refusals have told of a server. The steps of a survey share one, so
 // that none repeats a request that another had refused. It is safe for concurrent use.
 type knownServer struct {
+	// Once the server has been busy, each trial holds the turn while it runs.
+	wasBusy atomic.Bool
+	turn    chan struct{}
+
 	mu    sync.Mutex
 	named serverLimits
 }
 
-func newKnownServer() *knownServer { return &knownServer{named: noServerLimits} }
+func newKnownServer() *knownServer {
+	return &knownServer{named: noServerLimits, turn: make(chan struct{}, 1)}
+}
+
+// run runs a trial. Searches that run side by side would otherwise keep a busy server from each other.
+func (k *knownServer) run(ctx context.Context, client *speedtest.Client) (*speedtest.Result, error) {
+	if k.wasBusy.Load() {
+		k.turn <- struct{}{}
+		defer func() { <-k.turn }()
+	}
+	res, err := client.Run(ctx)
+	if errors.Is(err, speedtest.ErrBusy) {
+		k.wasBusy.Store(true)
+	}
+	return res, err
+}
 
 func (k *knownServer) limits() serverLimits {
 	k.mu.Lock()

@@ -18,6 +18,7 @@ import (
 	"github.com/speedtest/speedtest/internal/control"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/lineconn"
+	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/internal/udp"
 	"github.com/speedtest/speedtest/transport"
@@ -26,11 +27,11 @@ import (
 // ErrMaxBytes means that the cap on bytes ran out before a search had an answer.
 var ErrMaxBytes = errors.New("the cap on bytes is used up")
 
-// A busy server is asked again every busyPause, for busyPatience. It may only have
+// A busy server is asked again for busyPatience, after pauses that double. It may only have
 // yet to notice the end of the trial before.
 const (
-	busyPause    = 50 * time.Millisecond
-	busyPatience = 3 * time.Second
+	firstBusyPause, longestBusyPause = 50 * time.Millisecond, time.Second
+	busyPatience                     = 3 * time.Second
 )
 
 // A trialRunner runs the short tests of one search, within the caller's cap on bytes
@@ -61,7 +62,7 @@ type lineFacts struct {
 }
 
 func newTrialRunner(ctx context.Context, base speedtest.Config, maxBytes int64, dialer transport.Dialer, server *knownServer) (*trialRunner, error) {
-	base.Direction, base.Mode = cmp.Or(base.Direction, speedtest.Upload), speedtest.UDP
+	base.Direction, base.Mode, base.Trial = cmp.Or(base.Direction, speedtest.Upload), speedtest.UDP, true
 	switch _, err := speedtest.NewClient(base, dialer); {
 	case err != nil:
 		return nil, err
@@ -141,10 +142,11 @@ func (r *trialRunner) run(ctx context.Context, config speedtest.Config, known se
 	if !r.spend(most) {
 		return nil, ErrMaxBytes
 	}
-	res, err := client.Run(ctx)
-	for began := time.Now(); patient && errors.Is(err, speedtest.ErrBusy) && time.Since(began) < r.patience(); {
-		time.Sleep(busyPause)
-		res, err = client.Run(ctx)
+	res, err := r.server.run(ctx, client)
+	for began, pause := time.Now(), firstBusyPause; patient && errors.Is(err, speedtest.ErrBusy) && time.Since(began) < r.patience(); {
+		_ = measure.Sleep(ctx, pause) // the next try gives the error
+		res, err = r.server.run(ctx, client)
+		pause = min(2*pause, longestBusyPause)
 	}
 	if errors.Is(err, context.Canceled) {
 		r.stoppedOne.Store(true)

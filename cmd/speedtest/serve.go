@@ -112,7 +112,9 @@ func (c *serveCmd) Run(interrupt context.Context, con *console) error {
 		return err
 	}
 	service := con.service()
-	server, err := c.server(service, stop)
+	log := newServerLog(service)
+	defer log.flush()
+	server, err := c.server(service, log, stop)
 	if err != nil {
 		return err
 	}
@@ -193,13 +195,13 @@ func (c *serveCmd) Run(interrupt context.Context, con *console) error {
 
 // server makes the server that the flags describe. A one-off server calls stop
 // when its test is over.
-func (c *serveCmd) server(service *service, stop func(error)) (*speedtest.Server, error) {
+func (c *serveCmd) server(service *service, log *serverLog, stop func(error)) (*speedtest.Server, error) {
 	key, err := c.key()
 	if err != nil {
 		return nil, err
 	}
 	server := &speedtest.Server{Limits: c.limits(), Trusted: prefixes(c.Trust), Key: key, NoFastPaths: c.NoFastPaths, Logger: service.log}
-	log, once := newServerLog(service), newOneOff()
+	once := newOneOff()
 	if c.Interval > 0 {
 		server.Interval, server.OnInterval = c.Interval, log.interval
 	}

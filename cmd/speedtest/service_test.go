@@ -151,7 +151,7 @@ func TestOneOffKeepsItsResultFromAFullQueue(t *testing.T) {
 			var read lockedBuffer
 			stdout, resume := stalled(&read)
 			s := newService(stdout, io.Discard)
-			server, err := (&serveCmd{OneOff: true, JSON: json}).server(s, func(error) {})
+			server, err := (&serveCmd{OneOff: true, JSON: json}).server(s, newServerLog(s), func(error) {})
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -179,4 +179,32 @@ func TestAPeersTextStaysTextInTheLog(t *testing.T) {
 	if got := stdout.String(); strings.ContainsAny(strings.TrimSuffix(got, "\n"), "\x1b\u202e\n") || !strings.Contains(got, `msg="test failed"`) {
 		t.Errorf("%q", got)
 	}
+}
+
+func TestAClientsTrialsShareARecord(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var read lockedBuffer
+		s := newService(&read, io.Discard)
+		log := newServerLog(s)
+		trial := func(peer string, success bool) {
+			flow := &speedtest.Flow{Sender: stats.Sent{Bytes: 7}, Receiver: stats.Received{Bytes: 5}}
+			log.test(&speedtest.Result{Peer: peer, Success: success, Settings: speedtest.Settings{Trial: true}, Upload: flow, Download: flow}, false)
+		}
+		for port := range 30 {
+			trial(fmt.Sprint("192.0.2.1:", port), port > 1)
+		}
+		time.Sleep(trialWait)
+		synctest.Wait()
+		if got := read.String(); strings.Count(got, "\n") != 1 || !strings.Contains(got, `"trials served" client=192.0.2.1 trials=30 failed=2 bytes_received=150 bytes_sent=210`) {
+			t.Errorf("it printed:\n%s", got)
+		}
+		for client := range maxSearchers + 3 {
+			trial(fmt.Sprint("client ", client), true)
+		}
+		log.flush()
+		s.flush()
+		if got := read.String(); strings.Count(got, " trials=1 ") != maxSearchers || strings.Count(got, "test served") != 3 {
+			t.Errorf("it printed %d lines", strings.Count(got, "\n"))
+		}
+	})
 }

@@ -146,6 +146,13 @@ func ClientAt(peer string) Client {
 	return Client{IP: ip.Unmap().WithZone("")}
 }
 
+func (c Client) String() string {
+	if c.IP.IsValid() {
+		return c.IP.String()
+	}
+	return c.Name
+}
+
 var errUntrusted = measure.Refused.Errorf("a plain client cannot prove its address, so its UDP download could flood someone else; " +
 	"to allow it, list its network in Server.Trusted (--trust on the command line)")
 

@@ -43,6 +43,7 @@ func optionFields(c *codec, o *measure.Options) {
 	number(c, 17, &o.ReplySize)
 	number(c, 18, &o.PerKilosecond)
 	number(c, 19, &o.ProbeInterval)
+	flag(c, 20, &o.Trial)
 	required(c, &o.Workload, measure.RequestResponse, measure.Connections)
 }
 

@@ -108,6 +108,8 @@ type Options struct {
 	// ReplySize is that of an exchange. PerKilosecond paces a stream's requests, or is 0.
 	ReplySize     int
 	PerKilosecond int64
+	// Trial marks one of the many tests of a search.
+	Trial bool
 }
 
 // Caps are a server's limits on the real traffic of one direction of a test. Zero
