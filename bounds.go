@@ -7,6 +7,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/speedtest/speedtest/internal/bound"
 	"github.com/speedtest/speedtest/stats"
 )
 
@@ -81,16 +82,16 @@ func (r *Result) Judge(b Bounds) ([]Gate, error) {
 	for direction, flow := range flows {
 		if b.MinRate != 0 {
 			gate := Gate{Name: "min_rate", Direction: direction, Bound: float64(b.MinRate)}
-			gates = append(gates, minRate.judge(gate, float64(flow.Rate), flow.Timing != "", r.Success))
+			gates = append(gates, gate.judge(minRate, float64(flow.Rate), flow.Timing != "", r.Success))
 		}
 		if b.MaxLoss != nil {
 			loss, known := flow.Receiver.Loss()
-			gate := maxLoss.judge(Gate{Name: "max_loss", Direction: direction, Bound: *b.MaxLoss}, loss, known, r.Success)
+			gate := Gate{Name: "max_loss", Direction: direction, Bound: *b.MaxLoss}.judge(maxLoss, loss, known, r.Success)
 			// What a paused sender held back might all have been lost.
 			paused := flow.Sender.Paused
 			if worst := min(loss+(1-loss)*paused.Seconds()/flow.Sender.Elapsed.Seconds(), 1); gate.Met && loss > 0 && paused >= longStall && worst > gate.Bound {
 				gate.Met, gate.Message = false, fmt.Sprintf("%s loss is %s if its pause of %v counts as lost, so the maximum loss of %s is not met",
-					direction, maxLoss.format(worst), paused.Round(100*time.Millisecond), maxLoss.format(gate.Bound))
+					direction, maxLoss.Format(worst), paused.Round(100*time.Millisecond), maxLoss.Format(gate.Bound))
 			}
 			gates = append(gates, gate)
 		}
@@ -101,7 +102,7 @@ func (r *Result) Judge(b Bounds) ([]Gate, error) {
 		if known {
 			p99 = r.Latency.Loaded.RTT.P99
 		}
-		gate := maxP99.judge(Gate{Name: "max_p99", Bound: microseconds(b.MaxP99)}, microseconds(p99), known, r.Success)
+		gate := Gate{Name: "max_p99", Bound: bound.Microseconds(b.MaxP99)}.judge(maxP99, bound.Microseconds(p99), known, r.Success)
 		if gate.Met && r.Latency.inOutages() > r.Latency.Loaded.Sent/100 {
 			gate.Met, gate.Message = false, fmt.Sprintf("%d of %d probes under load fell in outages, so the maximum p99 of %v is not met",
 				r.Latency.inOutages(), r.Latency.Loaded.Sent, b.MaxP99)
@@ -115,18 +116,18 @@ func (r *Result) judgeExchanges(b Bounds) (gates []Gate) {
 	e := cmp.Or(r.Exchanges, new(stats.Exchanges))
 	loss, known := e.Loss()
 	if b.MinPerSecond != 0 {
-		gates = append(gates, minPerSecond.judge(Gate{Name: "min_per_second", Bound: b.MinPerSecond}, e.PerSecond, known, r.Success))
+		gates = append(gates, Gate{Name: "min_per_second", Bound: b.MinPerSecond}.judge(minPerSecond, e.PerSecond, known, r.Success))
 	}
 	if b.MaxLoss != nil {
-		gates = append(gates, maxFailed.judge(Gate{Name: "max_loss", Bound: *b.MaxLoss}, loss, known, r.Success))
+		gates = append(gates, Gate{Name: "max_loss", Bound: *b.MaxLoss}.judge(maxFailed, loss, known, r.Success))
 	}
 	if b.MaxP99 == 0 {
 		return gates
 	}
-	gate := maxExchangeP99.judge(Gate{Name: "max_p99", Bound: microseconds(b.MaxP99)}, microseconds(cmp.Or(e.RTT, new(stats.Distribution)).P99), e.RTT != nil, r.Success)
+	gate := Gate{Name: "max_p99", Bound: bound.Microseconds(b.MaxP99)}.judge(maxExchangeP99, bound.Microseconds(cmp.Or(e.RTT, new(stats.Distribution)).P99), e.RTT != nil, r.Success)
 	scattered := r.Settings.Mode == UDP && cmp.Or(e.LongestStall, new(stats.Stall)).Length < time.Second
 	if gate.Met && loss > 0.01 && !scattered {
-		gate.Met, gate.Message = false, fmt.Sprintf("%s of the exchanges failed, so the maximum p99 of %v is not met", maxLoss.format(loss), b.MaxP99)
+		gate.Met, gate.Message = false, fmt.Sprintf("%s of the exchanges failed, so the maximum p99 of %v is not met", maxLoss.Format(loss), b.MaxP99)
 	}
 	return append(gates, gate)
 }
@@ -144,12 +145,12 @@ func (b Bounds) JudgePing(l stats.Latency, success bool) (gates []Gate, err erro
 		return nil, err
 	}
 	if loss, known := l.Loss(); b.MaxLoss != nil {
-		gates = append(gates, maxLoss.judge(Gate{Name: "max_loss", Bound: *b.MaxLoss}, loss, known, success))
+		gates = append(gates, Gate{Name: "max_loss", Bound: *b.MaxLoss}.judge(maxLoss, loss, known, success))
 	}
 	if b.MaxP99 == 0 {
 		return gates, nil
 	}
-	gate := maxExchangeP99.judge(Gate{Name: "max_p99", Bound: microseconds(b.MaxP99)}, microseconds(cmp.Or(l.RTT, new(stats.Distribution)).P99), l.RTT != nil, success)
+	gate := Gate{Name: "max_p99", Bound: bound.Microseconds(b.MaxP99)}.judge(maxExchangeP99, bound.Microseconds(cmp.Or(l.RTT, new(stats.Distribution)).P99), l.RTT != nil, success)
 	lost, how := l.Lost, "were lost, perhaps in outages" // release 0.1.0 did not say
 	if l.LostInOutages != nil {
 		lost, how = *l.LostInOutages, "fell in outages"
@@ -191,44 +192,20 @@ func (r *Result) Check(b Bounds) error {
 	return errors.Join(missed...)
 }
 
-// A gateKind is how one kind of bound is compared and worded.
-type gateKind struct {
-	figure, bound string
-	isMinimum     bool
-	format        func(float64) string
-}
-
 var (
-	minRate = gateKind{"rate", "minimum rate", true, func(n float64) string { return Rate(n).String() }}
-	maxLoss = gateKind{"loss", "maximum loss", false, func(n float64) string { return fmt.Sprintf("%.4g%%", 100*n) }}
-	maxP99  = gateKind{"p99 latency under load", "maximum p99", false, func(n float64) string { return time.Duration(n * 1e3).Round(time.Microsecond).String() }}
+	minRate = bound.Kind{Figure: "rate", Bound: "minimum rate", IsMinimum: true, Format: bound.FormatRate}
+	maxLoss = bound.Kind{Figure: "loss", Bound: "maximum loss", Format: func(n float64) string { return fmt.Sprintf("%.4g%%", 100*n) }}
+	maxP99  = bound.Kind{Figure: "p99 latency under load", Bound: "maximum p99", Format: bound.FormatTime}
 
-	minPerSecond   = gateKind{"the rate of exchanges", "minimum", true, func(n float64) string { return fmt.Sprintf("%.6g a second", n) }}
-	maxFailed      = gateKind{"the share of failed exchanges", maxLoss.bound, false, maxLoss.format}
-	maxExchangeP99 = gateKind{"p99 latency", maxP99.bound, false, maxP99.format}
+	minPerSecond   = bound.Kind{Figure: "the rate of exchanges", Bound: "minimum", IsMinimum: true, Format: func(n float64) string { return fmt.Sprintf("%.6g a second", n) }}
+	maxFailed      = bound.Kind{Figure: "the share of failed exchanges", Bound: maxLoss.Bound, Format: maxLoss.Format}
+	maxExchangeP99 = bound.Kind{Figure: "p99 latency", Bound: maxP99.Bound, Format: maxP99.Format}
 )
 
-func microseconds(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
-
-func (k gateKind) judge(g Gate, measured float64, known, success bool) Gate {
-	figure, bound := k.figure, "the "+k.bound+" of "+k.format(g.Bound)
-	if g.Direction != "" {
-		figure = string(g.Direction) + " " + figure
+func (g Gate) judge(k bound.Kind, measured float64, known, success bool) Gate {
+	if known {
+		g.Measured = &measured
 	}
-	if !known {
-		g.Message = fmt.Sprintf("%s was not measured, so %s is not met", figure, bound)
-		return g
-	}
-	g.Measured, figure = &measured, figure+" "+k.format(measured)
-	switch {
-	case k.isMinimum && measured < g.Bound:
-		g.Message = fmt.Sprintf("%s is below %s, by %s", figure, bound, k.format(g.Bound-measured))
-	case !k.isMinimum && measured > g.Bound:
-		g.Message = fmt.Sprintf("%s is above %s", figure, bound)
-	case !success:
-		g.Message = fmt.Sprintf("%s is that of a failed test, so %s is not met", figure, bound)
-	default:
-		g.Met, g.Message = true, fmt.Sprintf("%s meets %s", figure, bound)
-	}
+	g.Met, g.Message = k.Judge(string(g.Direction), g.Bound, g.Measured, success)
 	return g
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/internal/bound"
 )
 
 // Bounds are what a survey's [Result] must meet. A field left zero sets no bound.
@@ -22,9 +23,13 @@ type Bounds struct {
 // that would flatter the path, is missed. The gates are named min_rate, max_added, max_p99
 // and min_datagram.
 func (r *Result) Judge(b Bounds) (gates []speedtest.Gate) {
-	add := func(kind boundKind, step StepName, direction speedtest.Direction, bound float64, measured *float64) {
-		if bound != 0 {
-			gates = append(gates, kind.judge(speedtest.Gate{Name: kind.name, Direction: direction, Bound: bound, Measured: measured}, r.finished(step)))
+	add := func(name string, kind bound.Kind, step StepName, direction speedtest.Direction, limit float64, measured *float64) {
+		if !r.finished(step) {
+			measured = nil
+		}
+		if limit != 0 {
+			met, message := kind.Judge(string(direction), limit, measured, true)
+			gates = append(gates, speedtest.Gate{Name: name, Direction: direction, Bound: limit, Measured: measured, Met: met, Message: message})
 		}
 	}
 	for _, of := range []struct {
@@ -37,16 +42,16 @@ func (r *Result) Judge(b Bounds) (gates []speedtest.Gate) {
 		if of.load != nil {
 			rate, added, p99 = of.load.boundedFigures()
 		}
-		add(rateBound, of.step, of.direction, float64(of.minRate), rate)
-		add(addedBound, of.step, of.direction, inMicroseconds(b.MaxAdded), added)
-		add(p99Bound, of.step, of.direction, inMicroseconds(b.MaxP99), p99)
+		add("min_rate", minRate, of.step, of.direction, float64(of.minRate), rate)
+		add("max_added", maxAdded, of.step, of.direction, bound.Microseconds(b.MaxAdded), added)
+		add("max_p99", maxP99, of.step, of.direction, bound.Microseconds(b.MaxP99), p99)
 	}
 	for _, direction := range eachDirection {
 		var size *float64
 		if found := r.MaxDatagram.Search(direction); found != nil {
 			size = new(float64(found.Size))
 		}
-		add(datagramBound, StepMaxDatagram, direction, float64(b.MinDatagram), size)
+		add("min_datagram", minDatagram, StepMaxDatagram, direction, float64(b.MinDatagram), size)
 	}
 	return gates
 }
@@ -71,39 +76,17 @@ func (load *Load) boundedFigures() (rate, added, p99 *float64) {
 		return rate, nil, nil
 	}
 	if l.Added != nil {
-		added = new(inMicroseconds(*l.Added))
+		added = new(bound.Microseconds(*l.Added))
 	}
-	return rate, added, new(inMicroseconds(l.RTT.P99))
+	return rate, added, new(bound.Microseconds(l.RTT.P99))
 }
 
-func inMicroseconds(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
-
-// A boundKind is how one kind of bound is named, compared and worded.
-type boundKind struct {
-	name, figure string
-	isMinimum    bool
-	format       func(float64) string
-}
+// unknown also covers a figure that was measured, and would flatter the path.
+const unknown = "could not be established"
 
 var (
-	rateBound     = boundKind{"min_rate", "rate", true, func(n float64) string { return speedtest.Rate(n).String() }}
-	addedBound    = boundKind{"max_added", "added latency", false, func(n float64) string { return time.Duration(n * 1e3).Round(time.Microsecond).String() }}
-	p99Bound      = boundKind{"max_p99", "p99 latency", false, addedBound.format}
-	datagramBound = boundKind{"min_datagram", "datagram size", true, func(n float64) string { return fmt.Sprint(n, " bytes") }}
+	minRate     = bound.Kind{Figure: "rate", Bound: "minimum", IsMinimum: true, Format: bound.FormatRate, Unknown: unknown}
+	maxAdded    = bound.Kind{Figure: "added latency", Bound: "maximum", Format: bound.FormatTime, Unknown: unknown}
+	maxP99      = bound.Kind{Figure: "p99 latency", Bound: "maximum", Format: bound.FormatTime, Unknown: unknown}
+	minDatagram = bound.Kind{Figure: "datagram size", Bound: "minimum", IsMinimum: true, Format: func(n float64) string { return fmt.Sprint(n, " bytes") }, Unknown: unknown}
 )
-
-func (k boundKind) judge(g speedtest.Gate, finished bool) speedtest.Gate {
-	figure, bound, beyond := string(g.Direction)+" "+k.figure, "the maximum of "+k.format(g.Bound), "above"
-	if k.isMinimum {
-		bound, beyond = "the minimum of "+k.format(g.Bound), "below"
-	}
-	switch {
-	case g.Measured == nil || !finished:
-		g.Measured, g.Message = nil, fmt.Sprintf("%s could not be established, so %s is not met", figure, bound)
-	case k.isMinimum && *g.Measured >= g.Bound, !k.isMinimum && *g.Measured <= g.Bound:
-		g.Met, g.Message = true, fmt.Sprintf("%s %s meets %s", figure, k.format(*g.Measured), bound)
-	default:
-		g.Message = fmt.Sprintf("%s %s is %s %s", figure, k.format(*g.Measured), beyond, bound)
-	}
-	return g
-}
