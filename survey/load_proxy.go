@@ -47,6 +47,9 @@ func (s *surveyor) sizeUploads(ctx context.Context, config speedtest.Config) int
 		if t.Upload.Rate >= drainsAtOnce && took >= enough/4 {
 			return 0
 		}
+		if took >= enough && t.Upload.Rate >= nearLimit*s.server.limits().rate {
+			return 0 // the path keeps up with the server's limit, so no buffer fills
+		}
 		if took >= enough {
 			// The trial spent some round trips in slow start, which the load must make up for.
 			return int64(float64(config.Bytes) * float64(config.Duration) / float64(took) * (1 + 4*float64(rtt)/float64(took)))

@@ -274,6 +274,11 @@ func TestSurveyKeepsWithinAServersLimits(t *testing.T) {
 	}
 }
 
+func TestSurveyOfStreamsLoadsBothOnASlowServerThatTakesOneTest(t *testing.T) {
+	res := surveyCase{limits: speedtest.Limits{MaxRate: 800e3, MaxTests: 1}, prepare: func(_ *netsim.Path, path *survey.Path, _ func()) { path.Datagrams = nil }}.mustRun(t)
+	wantStatuses(t, res, "done not_allowed done done done not_allowed not_allowed")
+}
+
 func TestSurveyRepeatsALoadThatTheServerCutOffAtOnce(t *testing.T) {
 	link := netsim.Link{Delay: time.Millisecond, Rate: 1e9}
 	res := surveyCase{up: link, down: link, limits: speedtest.Limits{MaxBytes: 1 << 20}, prepare: func(_ *netsim.Path, path *survey.Path, _ func()) { path.Datagrams = nil }}.mustRun(t)
