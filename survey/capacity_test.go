@@ -383,6 +383,16 @@ func TestSearchesThatCannotRun(t *testing.T) {
 	}
 }
 
+func TestASearchAsksABusyServerLessAndLessOften(t *testing.T) {
+	server := &speedtest.Server{Admit: func(context.Context, *speedtest.Request) error { return speedtest.ErrBusy }}
+	onDatagramPath(t, netsim.Config{}, server, func(t *testing.T, _ *netsim.Path, dialer transport.Dialer) {
+		res, err := survey.Capacity(t.Context(), survey.CapacityConfig{}, dialer)
+		if synctest.Wait(); !errors.Is(err, speedtest.ErrBusy) || server.Stats().Refused > 8 || res.Elapsed < 3*time.Second {
+			t.Errorf("it asked %d times in %v: %v", server.Stats().Refused, res.Elapsed, err)
+		}
+	})
+}
+
 func TestCapacityGivesUpInTime(t *testing.T) {
 	for name, c := range map[string]struct {
 		link    netsim.Link

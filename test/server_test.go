@@ -82,6 +82,7 @@ func TestARefusalNamesTheFieldAndTheLimit(t *testing.T) {
 			{speedtest.Config{Rate: 1 * mbit, PayloadSize: 1}, "Rate 0"},
 			{speedtest.Config{Rate: 1 * mbit}, "Bytes 1000000"},
 			{speedtest.Config{Rate: 1000, Interval: ms}, "Interval 0"},
+			{speedtest.Config{Rate: 1000, Direction: speedtest.Download, Congestion: "reno"}, "Congestion 0"},
 			{speedtest.Config{Streams: 3, Rate: 1_996_001 / speedtest.Rate(3), Duration: time.Second}, "<nil>"},
 		} {
 			if _, err := attempt(t.Context(), t, c.config, dialer); objectionOf(err) != c.want {
