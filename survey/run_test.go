@@ -24,6 +24,7 @@ import (
 	"github.com/speedtest/speedtest/netsim"
 	"github.com/speedtest/speedtest/survey"
 	"github.com/speedtest/speedtest/transport"
+	"github.com/speedtest/speedtest/transport/proxy"
 )
 
 var surveyedLinks = flag.Int("surveys", 3, "number of seeded links to survey")
@@ -208,19 +209,35 @@ func TestSurveyCutsOffALongTail(t *testing.T) {
 func TestSurveyDoesNotFillAProxysBuffers(t *testing.T) {
 	up, down := homeLine()
 	up.SendBuffer = 16 << 20
-	relayed := surveyCase{up: up, down: down, datagrams: func(up, _ *netsim.Link) { up.SendBuffer = 0 }, prepare: func(_ *netsim.Path, path *survey.Path, _ func()) {
-		path.Streams = &lineconn.Dialer{Open: lineconn.DialerOf(path.Streams).Open, Relayed: true}
-	}}.mustRun(t)
-	if upload := relayed.Steps[3]; upload.Elapsed > 10*time.Second || relayed.Upload.Flows[0].Bytes > 1<<20 || relayed.Both.Undrained {
-		t.Errorf("with a proxy that has datagrams: %+v, %+v", upload, relayed.Upload)
-	}
-
 	var sim *netsim.Path
 	res := surveyCase{up: up, down: down, prepare: func(p *netsim.Path, path *survey.Path, _ func()) { sim, path.Datagrams = p, nil }}.mustRun(t)
 	wantShare(t, "the upload", res.Upload.Rate, up.Rate, 0.95, 1.005)
 	wantShare(t, "both", res.Both.Rate, up.Rate+down.Rate, 0.95, 1.005)
 	if sent, _ := sim.Counts(); res.Elapsed > 25*time.Second || res.Upload.Undrained || res.Both.Undrained || res.Upload.Limit != "" || len(res.Both.Findings) > 0 {
 		t.Errorf("%d bytes took %v: %+v, %+v", sent.SentBytes, res.Elapsed, res.Upload, res.Both)
+	}
+}
+
+func TestSurveySizesItsUploadsBehindAProxyThatHasDatagrams(t *testing.T) {
+	socks, err := proxy.New("socks5://127.0.0.1:1080", proxy.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var sized atomic.Bool
+	surveyCase{
+		prepare: func(_ *netsim.Path, path *survey.Path, _ func()) {
+			proxied := *lineconn.DialerOf(socks.TCP("127.0.0.1:9000"))
+			proxied.Open, proxied.Resolve = lineconn.DialerOf(path.Streams).Open, nil
+			path.Streams = &proxied
+		},
+		watch: func(s *speedtest.Server) {
+			s.OnTest = func(res *speedtest.Result) {
+				sized.CompareAndSwap(false, res.Settings.Bytes > 0 && !res.Settings.Trial)
+			}
+		},
+	}.mustRun(t)
+	if !sized.Load() {
+		t.Error("no load ended by its size")
 	}
 }
 
