@@ -249,7 +249,9 @@ func (s *surveyor) loadOf(t transfer, share int64) *Load {
 		if flow.Timing == "" {
 			return nil
 		}
-		f := Flow{Direction: direction, Rate: max(flow.Rate, steadyRate(flow.Intervals, rampUp, t.Settings.Duration)), Bytes: flow.Receiver.Bytes, Path: flow.Path}
+		// A paced load has few frames in an interval, and one more would put it over its own pace.
+		pace := cmp.Or(t.Settings.Rate*speedtest.Rate(t.Settings.Streams), speedtest.Unlimited)
+		f := Flow{Direction: direction, Rate: max(flow.Rate, min(steadyRate(flow.Intervals, rampUp, t.Settings.Duration), pace)), Bytes: flow.Receiver.Bytes, Path: flow.Path}
 		for _, i := range flow.Intervals {
 			i.Start, i.End = i.Start+t.began.Sub(s.began), i.End+t.began.Sub(s.began)
 			f.Intervals = append(f.Intervals, i)

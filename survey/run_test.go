@@ -296,6 +296,15 @@ func TestSurveyOfStreamsLoadsBothOnASlowServerThatTakesOneTest(t *testing.T) {
 	wantStatuses(t, res, "done not_allowed done done done not_allowed not_allowed")
 }
 
+func TestSurveyReadsNoMoreThanAServersRate(t *testing.T) {
+	link := netsim.Link{Delay: time.Millisecond, Rate: 100e6}
+	for _, rate := range []speedtest.Rate{2e6, 3e6, 10e6} {
+		res := surveyCase{up: link, down: link, limits: speedtest.Limits{MaxRate: rate}, config: survey.Config{Duration: time.Second}}.mustRun(t)
+		wantShare(t, "the download", res.Download.Rate, rate, 0.98, 1.005)
+		wantShare(t, "both", res.Both.Rate, 2*rate, 0.98, 1.005)
+	}
+}
+
 func TestSurveyRepeatsALoadThatTheServerCutOffAtOnce(t *testing.T) {
 	link := netsim.Link{Delay: time.Millisecond, Rate: 1e9}
 	res := surveyCase{up: link, down: link, limits: speedtest.Limits{MaxBytes: 1 << 20}, prepare: func(_ *netsim.Path, path *survey.Path, _ func()) { path.Datagrams = nil }}.mustRun(t)
