@@ -131,8 +131,8 @@ func (l *serverLine) serveRequest(opening context.Context, agreement *control.Ag
 			defer context.AfterFunc(s.open, func() { l.cancel(errClosing) })()
 		}
 		record, reports = l.run(request)
-		// Being stopped is how a ping ends, and a test that has no limit.
-		if err := publicError(record.Err); (!spec.Loads() || spec.Bytes == measure.Endless) && isStop(err) || endless && errors.Is(err, ErrServerClosed) {
+		// Being stopped is how a ping ends, a test that has no limit, and many a trial.
+		if err := publicError(record.Err); (!spec.Loads() || spec.Bytes == measure.Endless || spec.Trial) && isStop(err) || endless && errors.Is(err, ErrServerClosed) {
 			record.Err = nil
 		}
 	}
@@ -168,10 +168,31 @@ func (l *serverLine) greet(ctx context.Context) (*control.Agreement, *exchange.V
 		if visit := s.desk.Join(ctx, l.cancel, first); visit != nil {
 			return nil, visit, nil
 		}
-		l.Endpoint = engine.New(l.conn, measure.Server, spt1.NewServer(*s.key.Load(), l.conn.MaxDatagram, finetime.Now()))
+		l.Endpoint = l.newEndpoint(spt1.NewServer(*s.key.Load(), l.conn.MaxDatagram, finetime.Now()))
 	}
 	agreement, err := l.Open(ctx)
 	return agreement, nil, err
+}
+
+func (l *serverLine) newEndpoint(machine *spt1.Machine) *engine.Endpoint {
+	return engine.New(l.conn, measure.Server, objector{machine, l.server.table.Limits.MaxBytes})
+}
+
+// An objector names the setting behind a failure that only a test's traffic brings out.
+type objector struct {
+	*spt1.Machine
+	maxBytes int64
+}
+
+func (o objector) Handle(now time.Time, event *control.Event, traffic *control.Traffic) control.Actions {
+	switch {
+	case event.Kind != control.Fail:
+	case errors.As(event.Err, new(*line.SizeError)):
+		event.Err = &measure.Failure{Code: measure.Failed, Err: event.Err, Objection: measure.PayloadSetting.Over(0)}
+	case errors.Is(event.Err, measure.ErrByteLimit):
+		event.Err = measure.BytesSetting.Over(o.maxBytes).Errorf("%w", event.Err)
+	}
+	return o.Machine.Handle(now, event, traffic)
 }
 
 // peek waits for a frame's header. An iperf3 client would wait for ever before sending so much.
@@ -271,7 +292,11 @@ func (l *serverLine) prepare(spec *measure.Spec) error {
 // configure applies a test's options, and holds the line's buffers to the server's budget.
 func (l *serverLine) configure(spec *measure.Spec, tuning line.Tuning) error {
 	if err := l.conn.Configure(tuning); err != nil {
-		return measure.Refused.Errorf("at the server: %w", err)
+		var objection measure.Objection
+		if option, ok := errors.AsType[*line.OptionError](err); ok {
+			objection.Setting = measure.SettingOf(option.Option)
+		}
+		return objection.Errorf("at the server: %w", err)
 	}
 	if !tuning.Brief && spec.SocketBuffer == 0 {
 		spec = spec.Load()
@@ -387,16 +412,22 @@ func (l *serverLine) leaveTest(spec *measure.Spec, record *measure.Line) {
 
 func (l *serverLine) count(res *Result, refusal, err error) {
 	s, stream := l.server, res.Streams[0].ID
+	// A search sends what a path cannot carry, and as many trials at once as a server takes.
+	foreseen := res.Settings.Trial && (errors.Is(err, ErrNoData) || errors.As(err, new(*line.SizeError)) || errors.Is(err, ErrBusy))
+	warn := s.warn
+	if err != nil && !isStop(err) && (foreseen || !s.isNews(res.TestID)) {
+		warn = func(message string, args ...any) { s.log(slog.LevelDebug, message, args...) }
+	}
 	switch {
 	case refusal != nil:
 		s.counters.refused.Add(1)
-		s.warn("request refused", "client", res.Peer, "reason", err)
+		warn("request refused", "client", res.Peer, "reason", err)
 	case isStop(err):
 		s.counters.failed.Add(1)
 		s.log(slog.LevelDebug, "line stopped by its client", "client", res.Peer, "stream", stream)
 	case err != nil:
 		s.counters.failed.Add(1)
-		s.warn("line failed", "client", res.Peer, "stream", stream, "error", err)
+		warn("line failed", "client", res.Peer, "stream", stream, "error", err)
 	default:
 		s.counters.served.Add(1)
 		s.log(slog.LevelDebug, "line served", "client", res.Peer, "stream", stream)

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -83,13 +82,17 @@ func (r *DatagramResult) UnmarshalJSON(b []byte) error { return unitjson.Unmarsh
 // It always returns a result, which after an error says only what the search took. On a
 // stream line the error matches [errors.ErrUnsupported].
 func LargestDatagram(ctx context.Context, config DatagramConfig, dialer transport.Dialer) (*DatagramResult, error) {
+	return largestDatagram(ctx, config, dialer, newKnownServer())
+}
+
+func largestDatagram(ctx context.Context, config DatagramConfig, dialer transport.Dialer, server *knownServer) (*DatagramResult, error) {
 	began, res := time.Now(), new(DatagramResult)
 	base := speedtest.Config{Direction: config.Direction, Key: config.Key, ConnectTimeout: config.ConnectTimeout}
-	runner, err := newTrialRunner(ctx, base, config.MaxBytes, dialer)
+	runner, err := newTrialRunner(ctx, base, config.MaxBytes, dialer, server)
 	if err != nil {
 		return res, err
 	}
-	s := &sizeSearch{trialRunner: runner, onTrial: config.OnTrial, rate: firstPace, width: maxWidth, fates: map[int]Fate{}}
+	s := &sizeSearch{trialRunner: runner, onTrial: config.OnTrial, rate: firstPace, fates: map[int]Fate{}}
 	err = s.search(ctx)
 	spent, _, facts := s.state()
 	res.Trials, res.Bytes, res.Elapsed = s.trials, spent, time.Since(began)
@@ -139,9 +142,8 @@ type sizeSearch struct {
 	*trialRunner
 	onTrial func(int, Fate)
 
-	rate  speedtest.Rate // of a round's trials together
-	width int
-	rtt   time.Duration
+	rate speedtest.Rate // of a round's trials together
+	rtt  time.Duration
 
 	whole        int          // the largest size that has arrived whole
 	fates        map[int]Fate // of the larger sizes that have been tried
@@ -190,6 +192,14 @@ func (s *sizeSearch) search(ctx context.Context) error {
 	}
 }
 
+// width is the most trials to run at once.
+func (s *sizeSearch) width() int {
+	if s.server.wasBusy.Load() {
+		return 1
+	}
+	return maxWidth
+}
+
 // nextRound returns trials that split the gap, or none if it is closed.
 func (s *sizeSearch) nextRound() (trials []*sizeTrial) {
 	low, high := max(s.whole, smallestSize-1), largestSize+1
@@ -200,7 +210,7 @@ func (s *sizeSearch) nextRound() (trials []*sizeTrial) {
 		return nil
 	}
 	var sizes []int
-	for width := s.width; width > 0; width-- {
+	for width := s.width(); width > 0; width-- {
 		sizes = s.sizesBetween(low, high, width)
 		bytes := 0
 		for _, size := range sizes {
@@ -282,7 +292,7 @@ func (s *sizeSearch) confirm(ctx context.Context) (bool, error) {
 
 // round runs trials, at once if the server has room, and takes in their outcomes.
 func (s *sizeSearch) round(ctx context.Context, trials ...*sizeTrial) error {
-	if s.width > 1 {
+	if s.width() > 1 {
 		var running sync.WaitGroup
 		for _, t := range trials {
 			running.Go(func() { s.try(ctx, t, len(trials) == 1) })
@@ -291,7 +301,7 @@ func (s *sizeSearch) round(ctx context.Context, trials ...*sizeTrial) error {
 	}
 	for _, t := range trials {
 		if len(trials) > 1 && errors.Is(t.err, speedtest.ErrBusy) || t.fate == "" && t.err == nil {
-			s.width, t.wait = 1, 0
+			t.wait = 0
 			s.try(ctx, t, true)
 		}
 		if t.err != nil {
@@ -337,7 +347,7 @@ func (s *sizeSearch) try(ctx context.Context, t *sizeTrial, patient bool) {
 	switch t.flow = cmp.Or(res.Upload, res.Download); {
 	case res.Settings.OverStream:
 		t.err = fmt.Errorf("%w: a stream line has no largest datagram", errors.ErrUnsupported)
-	case refusesSize(t.err):
+	case refusedField(t.err) == "PayloadSize" || errors.As(t.err, new(*line.SizeError)):
 		t.fate, t.flow, t.err = FateRefused, nil, nil
 	case t.err != nil && !errors.Is(t.err, speedtest.ErrNoData):
 	case t.flow.Receiver.Bytes == 0:
@@ -347,17 +357,6 @@ func (s *sizeSearch) try(ctx context.Context, t *sizeTrial, patient bool) {
 	default:
 		t.fate = FateWhole
 	}
-}
-
-// refusesSize reports whether err is either end's refusal of a datagram's size.
-func refusesSize(err error) bool {
-	if bad, ok := errors.AsType[*speedtest.ConfigError](err); ok {
-		return bad.Field == "PayloadSize"
-	}
-	if peer, ok := errors.AsType[*speedtest.PeerError](err); ok {
-		return strings.Contains(peer.Reason, "datagram")
-	}
-	return errors.As(err, new(*line.SizeError))
 }
 
 func hasFinding(res *speedtest.Result, code string) bool {

@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/speedtest/speedtest"
+	"github.com/speedtest/speedtest/internal/lineconn"
 )
 
 // A proxy near the client takes megabytes of each stream at once, and a slow link then needs
@@ -29,12 +29,12 @@ const (
 // sizeUploads returns about how many bytes the path uploads in a load's time. It returns 0 if
 // there is no proxy on the way, the path is fast, or the trials fail.
 func (s *surveyor) sizeUploads(ctx context.Context, config speedtest.Config) int64 {
-	if s.monitor == nil || s.noDatagrams == nil && !strings.Contains(s.res.Peer, " via ") {
+	if s.monitor == nil || s.noDatagrams == nil && !lineconn.DialerOf(s.path.Streams).Relayed {
 		return 0 // a plain server takes no size, and a forwarded port has no datagrams
 	}
 	rtt, most := s.res.idleRTT(), cmp.Or(config.Bytes/4, 1<<40)
 	enough := max(trialTime, trialTrips*rtt)
-	config.Direction, config.OnInterval = speedtest.Upload, nil
+	config.Direction, config.OnInterval, config.Trial = speedtest.Upload, nil, true
 	for config.Bytes = firstTrialBytes * int64(config.Streams); config.Bytes <= most; {
 		t := s.fillQueues(ctx, config)
 		if t.err != nil && !errors.Is(t.err, errTooLittle) {
@@ -46,6 +46,9 @@ func (s *surveyor) sizeUploads(ctx context.Context, config speedtest.Config) int
 		took := t.Upload.Elapsed
 		if t.Upload.Rate >= drainsAtOnce && took >= enough/4 {
 			return 0
+		}
+		if took >= enough && t.Upload.Rate >= nearLimit*s.server.limits().rate {
+			return 0 // the path keeps up with the server's limit, so no buffer fills
 		}
 		if took >= enough {
 			// The trial spent some round trips in slow start, which the load must make up for.

@@ -9,10 +9,7 @@ import (
 	"math"
 	"net"
 	"net/netip"
-	"regexp"
 	"runtime"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,20 +18,20 @@ import (
 	"github.com/speedtest/speedtest/internal/control"
 	"github.com/speedtest/speedtest/internal/line"
 	"github.com/speedtest/speedtest/internal/lineconn"
+	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/internal/sock"
 	"github.com/speedtest/speedtest/internal/udp"
-	"github.com/speedtest/speedtest/stats"
 	"github.com/speedtest/speedtest/transport"
 )
 
 // ErrMaxBytes means that the cap on bytes ran out before a search had an answer.
 var ErrMaxBytes = errors.New("the cap on bytes is used up")
 
-// A busy server is asked again every busyPause, for busyPatience. It may only have
+// A busy server is asked again for busyPatience, after pauses that double. It may only have
 // yet to notice the end of the trial before.
 const (
-	busyPause    = 50 * time.Millisecond
-	busyPatience = 3 * time.Second
+	firstBusyPause, longestBusyPause = 50 * time.Millisecond, time.Second
+	busyPatience                     = 3 * time.Second
 )
 
 // A trialRunner runs the short tests of one search, within the caller's cap on bytes
@@ -44,13 +41,13 @@ type trialRunner struct {
 	base     speedtest.Config
 	dialer   transport.Dialer
 	maxBytes int64
+	server   *knownServer
 
 	stoppedOne atomic.Bool
 
-	mu     sync.Mutex
-	spent  int64
-	limits serverLimits
-	line   lineFacts
+	mu    sync.Mutex
+	spent int64
+	line  lineFacts
 }
 
 // lineFacts are what a dialer's lines show of themselves.
@@ -64,8 +61,8 @@ type lineFacts struct {
 	hasSocket, seesFragments bool
 }
 
-func newTrialRunner(ctx context.Context, base speedtest.Config, maxBytes int64, dialer transport.Dialer) (*trialRunner, error) {
-	base.Direction, base.Mode = cmp.Or(base.Direction, speedtest.Upload), speedtest.UDP
+func newTrialRunner(ctx context.Context, base speedtest.Config, maxBytes int64, dialer transport.Dialer, server *knownServer) (*trialRunner, error) {
+	base.Direction, base.Mode, base.Trial = cmp.Or(base.Direction, speedtest.Upload), speedtest.UDP, true
 	switch _, err := speedtest.NewClient(base, dialer); {
 	case err != nil:
 		return nil, err
@@ -78,7 +75,7 @@ func newTrialRunner(ctx context.Context, base speedtest.Config, maxBytes int64, 
 	if err != nil {
 		return nil, err
 	}
-	r := &trialRunner{base: base, maxBytes: cmp.Or(maxBytes, math.MaxInt64), limits: noServerLimits}
+	r := &trialRunner{base: base, maxBytes: cmp.Or(maxBytes, math.MaxInt64), server: server}
 	r.dialer = pinned.Over("", func(_ context.Context, dial func() (io.ReadWriteCloser, error)) (io.ReadWriteCloser, error) {
 		conn, err := dial()
 		if err == nil {
@@ -145,21 +142,18 @@ func (r *trialRunner) run(ctx context.Context, config speedtest.Config, known se
 	if !r.spend(most) {
 		return nil, ErrMaxBytes
 	}
-	res, err := client.Run(ctx)
-	for began := time.Now(); patient && errors.Is(err, speedtest.ErrBusy) && time.Since(began) < r.patience(); {
-		time.Sleep(busyPause)
-		res, err = client.Run(ctx)
+	res, err := r.server.run(ctx, client)
+	for began, pause := time.Now(), firstBusyPause; patient && errors.Is(err, speedtest.ErrBusy) && time.Since(began) < r.patience(); {
+		_ = measure.Sleep(ctx, pause) // the next try gives the error
+		res, err = r.server.run(ctx, client)
+		pause = min(2*pause, longestBusyPause)
 	}
 	if errors.Is(err, context.Canceled) {
 		r.stoppedOne.Store(true)
 	}
 	r.spend(min(sentAtMost(res, err), most) - most)
-	if refusal, ok := errors.AsType[*speedtest.PeerError](err); ok && errors.Is(err, speedtest.ErrRefused) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if r.limits.learn(refusal.Reason, config.Rate); r.limits != known {
-			return res, fmt.Errorf("%w%w", errNewLimit, err)
-		}
+	if r.server.learn(err); isRefusal(err) && r.server.limits() != known {
+		return res, fmt.Errorf("%w%w", errNewLimit, err)
 	}
 	return res, err
 }
@@ -210,36 +204,5 @@ func (r *trialRunner) spend(bytes int64) bool {
 func (r *trialRunner) state() (spent int64, limits serverLimits, facts lineFacts) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.spent, r.limits, r.line
-}
-
-// serverLimits are those on one test, as far as the server has named them.
-type serverLimits struct {
-	rate     speedtest.Rate
-	duration time.Duration
-	bytes    int64
-}
-
-var noServerLimits = serverLimits{speedtest.Unlimited, math.MaxInt64, math.MaxInt64}
-
-// A refusal has no field for the limit, so that is read from the reason.
-var limitInRefusal = regexp.MustCompile(`over the server's limit of (\d[^ ]*(?: .?bit/s)?)$`)
-
-// learn takes the reason why a test at some rate was refused.
-func (l *serverLimits) learn(reason string, refused speedtest.Rate) {
-	found := limitInRefusal.FindStringSubmatch(reason)
-	if found == nil {
-		return
-	}
-	if bytes, err := strconv.ParseInt(found[1], 10, 64); err == nil && bytes > 0 {
-		l.bytes = min(l.bytes, bytes)
-	} else if duration, err := time.ParseDuration(found[1]); err == nil && duration > 0 {
-		l.duration = min(l.duration, duration)
-	} else if rate, err := stats.ParseRate(found[1]); err == nil && rate >= speedtest.KbitPerSecond && strings.HasSuffix(found[1], "bit/s") {
-		// It has three digits, so it may have been rounded up.
-		if rate >= refused {
-			rate *= 0.995
-		}
-		l.rate = min(l.rate, rate)
-	}
+	return r.spent, r.server.limits(), r.line
 }
