@@ -12,26 +12,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A method is a way to discard. Each gives way to the next if it is refused.
-type method int
-
-const (
-	byTruncating method = iota // recv(MSG_TRUNC): the cheapest, but TCP only
-	bySplicing
-	byReading
-)
-
-// scratchSize bounds the reads of the last resort.
+// scratchSize bounds the reads of a Discard that has to copy.
 const scratchSize = 32 << 10
 
 type reader struct {
-	raw     syscall.RawConn
-	try     func(fd uintptr) bool // attempt, bound once so that a call allocates nothing
-	mark    *lowWaterMark         // nil where it must be left alone
-	method  method
-	sink    *sink
-	scratch []byte
-	retreat atomic.Pointer[error]
+	raw  syscall.RawConn
+	try  func(fd uintptr) bool // attempt, bound once so that a call allocates nothing
+	mark *lowWaterMark         // nil where it must be left alone
+	// truncates is set while recv(MSG_TRUNC) discards, which it does only on TCP.
+	truncates bool
+	scratch   []byte
+	retreat   atomic.Pointer[error]
 
 	// The call in progress: fill into, or if that is nil discard size bytes.
 	into    []byte
@@ -40,10 +31,7 @@ type reader struct {
 }
 
 func (r *reader) init(raw syscall.RawConn, tcp, raiseMark bool) {
-	r.raw, r.try = raw, r.attempt
-	if !tcp {
-		r.method = bySplicing
-	}
+	r.raw, r.try, r.truncates = raw, r.attempt, tcp
 	if raiseMark {
 		r.mark = newLowWaterMark(raw)
 	}
@@ -103,26 +91,15 @@ func (r *reader) attempt(fd uintptr) (done bool) {
 }
 
 func (r *reader) discard(fd uintptr) (n int, err error) {
-	if r.method == byTruncating {
+	if r.truncates {
 		if n, err = receive(fd, nil, r.size, unix.MSG_TRUNC); !refused(err) {
 			return n, err
 		}
-		r.method = bySplicing
+		r.truncates = false
+		r.retreat.Store(new(fmt.Errorf("discarding with MSG_TRUNC: %w", err)))
 	}
-	if r.method == bySplicing {
-		if r.sink == nil {
-			r.sink, err = newSink()
-		}
-		if r.sink != nil {
-			if n, err = r.sink.discard(int(fd), r.size); err == nil || n == 0 && !refused(err) {
-				return n, err
-			}
-		}
-		r.retreat.Store(new(fmt.Errorf("splicing to %s: %w", os.DevNull, err)))
-		r.method, r.scratch = byReading, make([]byte, scratchSize)
-		if n > 0 {
-			return n, nil
-		}
+	if r.scratch == nil {
+		r.scratch = make([]byte, scratchSize)
 	}
 	return receive(fd, r.scratch, min(r.size, len(r.scratch)), 0)
 }
@@ -146,9 +123,5 @@ func (r *reader) Retreat() error {
 func (r *reader) Release() {
 	if r.mark != nil {
 		r.mark.timer.Stop()
-	}
-	if r.sink != nil {
-		r.sink.close()
-		r.sink = nil
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"os"
 	"runtime"
 	"testing"
 	"unsafe"
@@ -80,26 +79,18 @@ func TestALenderCopiesWhenAFilterRefusesIt(t *testing.T) {
 
 func TestDiscardCopiesWhenAFilterRefusesIt(t *testing.T) {
 	data := noise(1 << 20)
-	for _, into := range []string{"a pipe", os.DevNull} {
-		forEachRefusal(t, "splicing to "+into, func(t *testing.T, errno unix.Errno) {
-			near, far := pair(t, "tcp")
-			c := fast(t, near)
-			c.sink = must(newSink())
-			go func() { _, _ = far.Write(data); _ = far.Close() }()
-			target := map[string]int{"a pipe": c.sink.pipe[1], os.DevNull: c.sink.null}[into]
+	forEachRefusal(t, "MSG_TRUNC", func(t *testing.T, errno unix.Errno) {
+		near, far := pair(t, "tcp")
+		c := fast(t, near)
+		go func() { _, _ = far.Write(data); _ = far.Close() }()
 
-			refuse(t, errno, rule{unix.SYS_RECVFROM, 3, unix.MSG_TRUNC}, rule{unix.SYS_SPLICE, 2, uint32(target)})
-			const tail = 100
-			for left := len(data) - tail; left > 0; {
-				n, err := c.Discard(left)
-				if err != nil {
-					t.Fatal(err)
-				}
-				left -= n
-			}
-			if got := must(io.ReadAll(c)); !bytes.Equal(got, data[len(data)-tail:]) || !errors.Is(c.Retreat(), errno) {
-				t.Errorf("%d bytes were left, with retreat %v", len(got), c.Retreat())
-			}
-		})
-	}
+		refuse(t, errno, rule{unix.SYS_RECVFROM, 3, unix.MSG_TRUNC})
+		const tail = 100
+		for left := len(data) - tail; left > 0; {
+			left -= must(c.Discard(left))
+		}
+		if got := must(io.ReadAll(c)); !bytes.Equal(got, data[len(data)-tail:]) || !errors.Is(c.Retreat(), errno) {
+			t.Errorf("%d bytes were left, with retreat %v", len(got), c.Retreat())
+		}
+	})
 }

@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A sink moves a socket's pages through a pipe to /dev/null.
+// A sink is a pipe that can be emptied into /dev/null.
 type sink struct {
 	pipe [2]int
 	null int
@@ -23,16 +23,6 @@ func newSink() (*sink, error) {
 		return nil, err
 	}
 	return s, nil
-}
-
-// discard leaves the pipe empty, so that EAGAIN always means an empty socket. If it
-// cannot, it returns both the bytes that left the socket and an error.
-func (s *sink) discard(socket, size int) (int, error) {
-	n, err := unix.Splice(socket, nil, s.pipe[1], nil, size, unix.SPLICE_F_NONBLOCK)
-	if err != nil {
-		return 0, err
-	}
-	return int(n), s.empty(int(n))
 }
 
 // empty drops the size bytes that the pipe holds.

@@ -21,7 +21,8 @@ type Options struct {
 // discard while another writes.
 type Conn interface {
 	io.Reader
-	// Discard waits for input, drops up to n bytes of it, and returns how many.
+	// Discard waits for input, drops up to n bytes of it, and returns how many. On a
+	// Unix socket it is no faster than Read.
 	Discard(n int) (int, error)
 	// WriteBuffers writes all of buffers, of which none may be empty, in as few
 	// system calls as it can.

@@ -6,7 +6,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
-	"os"
 	"sync"
 	"testing"
 	"time"
@@ -49,31 +48,14 @@ func noise(size int) []byte {
 	return b
 }
 
-// refuseSplice gives c a sink that the kernel will not splice to, as it is no pipe.
-func refuseSplice(c *conn) {
-	null := func() int { return must(unix.Open(os.DevNull, unix.O_WRONLY|unix.O_CLOEXEC, 0)) }
-	c.method, c.sink = bySplicing, &sink{pipe: [2]int{null(), null()}, null: null()}
-}
-
-var methods = []struct {
-	name, network string
-	prepare       func(*conn)
-	want          method
-}{
-	{"truncate", "tcp", func(*conn) {}, byTruncating},
-	{"splice TCP", "tcp", func(c *conn) { c.method = bySplicing }, bySplicing},
-	{"splice Unix", "unix", func(*conn) {}, bySplicing},
-	{"truncation refused", "unix", func(c *conn) { c.method = byTruncating }, bySplicing},
-	{"splice refused", "tcp", refuseSplice, byReading},
-}
+var networks = []string{"tcp", "unix"}
 
 func TestDiscardDropsExactlyWhatItSays(t *testing.T) {
 	data := noise(4 << 20)
-	for _, m := range methods {
-		t.Run(m.name, func(t *testing.T) {
-			near, far := pair(t, m.network)
+	for _, network := range networks {
+		t.Run(network, func(t *testing.T) {
+			near, far := pair(t, network)
 			c := fast(t, near)
-			m.prepare(c)
 			go func() {
 				_, _ = far.Write(data)
 				_ = far.Close()
@@ -95,18 +77,17 @@ func TestDiscardDropsExactlyWhatItSays(t *testing.T) {
 			if n, err := c.Discard(1); n != 0 || !errors.Is(err, io.EOF) {
 				t.Errorf("at the end: %d, %v", n, err)
 			}
-			if c.method != m.want || (c.Retreat() != nil) != (m.want == byReading) || len(c.scratch) > 32<<10 {
-				t.Errorf("ended with method %d, a buffer of %d bytes, and retreat %v", c.method, len(c.scratch), c.Retreat())
+			if c.Retreat() != nil || len(c.scratch) > 32<<10 || (c.scratch == nil) != (network == "tcp") {
+				t.Errorf("ended with a buffer of %d bytes, and retreat %v", len(c.scratch), c.Retreat())
 			}
 		})
 	}
 }
 
 func TestNothingIsAllocated(t *testing.T) {
-	for _, m := range methods {
-		near, far := pair(t, m.network)
+	for _, network := range networks {
+		near, far := pair(t, network)
 		from, to := fast(t, far), fast(t, near)
-		m.prepare(to)
 		buffers := [][]byte{make([]byte, 48), make([]byte, 1000)}
 		if n := testing.AllocsPerRun(100, func() {
 			if err := from.WriteBuffers(buffers); err != nil {
@@ -117,14 +98,14 @@ func TestNothingIsAllocated(t *testing.T) {
 				left -= must(to.Discard(left))
 			}
 		}); n != 0 {
-			t.Errorf("%s: %v allocations", m.name, n)
+			t.Errorf("%s: %v allocations", network, n)
 		}
 	}
 }
 
 func TestWriteBuffersResumesPartialWrites(t *testing.T) {
 	data := noise(2 << 20)
-	for _, network := range []string{"tcp", "unix"} {
+	for _, network := range networks {
 		near, far := pair(t, network)
 		_ = near.(interface{ SetWriteBuffer(int) error }).SetWriteBuffer(64 << 10)
 		var buffers [][]byte
@@ -172,13 +153,12 @@ func TestTailBelowTheMarkIsDelivered(t *testing.T) {
 }
 
 func TestFailuresAreReported(t *testing.T) {
-	for _, m := range methods {
-		near, _ := pair(t, m.network)
+	for _, network := range networks {
+		near, _ := pair(t, network)
 		c := fast(t, near)
-		m.prepare(c)
 		time.AfterFunc(time.Millisecond, func() { _ = near.Close() })
 		if _, err := c.Discard(1); !errors.Is(err, net.ErrClosed) {
-			t.Errorf("%s, closed while waiting: %v", m.name, err)
+			t.Errorf("%s, closed while waiting: %v", network, err)
 		}
 	}
 	near, far := pair(t, "tcp")
@@ -205,11 +185,10 @@ func TestOnlyBareStreamSocketsHaveFastPaths(t *testing.T) {
 }
 
 func BenchmarkDiscard(b *testing.B) {
-	for _, m := range methods {
-		b.Run(m.name, func(b *testing.B) {
-			near, far := pair(b, m.network)
+	for _, network := range networks {
+		b.Run(network, func(b *testing.B) {
+			near, far := pair(b, network)
 			from, to, body := fast(b, far), fast(b, near), make([]byte, 1<<20)
-			m.prepare(to)
 			go func() {
 				for err := error(nil); err == nil; {
 					err = from.WriteBuffers([][]byte{body})

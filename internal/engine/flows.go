@@ -68,7 +68,7 @@ func newFlows(l *line.Line, role measure.Role, a *control.Agreement, env *Env, t
 func (f *flows) prepareReading(l *line.Line, header int) {
 	switch {
 	case l.MaxDatagram == 0:
-		if f.discards = l.Fast != nil && !f.spec.Verify && (header == 0 || f.spec.PayloadSize >= minDiscard); !f.discards {
+		if f.discards = l.Discards() && !f.spec.Verify && (header == 0 || f.spec.PayloadSize >= minDiscard); !f.discards {
 			f.readBuffer = make([]byte, f.lease.Buffer(flow.LargeBuffer)+header)
 		}
 	case l.Batches && !l.Shared():

@@ -219,6 +219,12 @@ func (l *Line) LocalAddr() net.Addr {
 // IsBare reports whether the line is a kernel socket, or part of a [Mux], with no wrapper.
 func (l *Line) IsBare() bool { return l.udp != nil || l.shared != nil || any(l.conn) == any(l.socket) }
 
+// Discards reports whether Fast drops input for less than reading it costs.
+func (l *Line) Discards() bool {
+	_, tcp := l.conn.(*net.TCPConn)
+	return tcp && l.Fast != nil
+}
+
 // Bursts reports whether the line wants its sender to get ahead of readers.
 func (l *Line) Bursts() bool { return lineconn.Bursts(l.conn) }
 
