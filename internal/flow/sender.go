@@ -164,7 +164,9 @@ func (s *Sender) nextBatch() (size, frames int) {
 	if s.owed > 0 {
 		size, frames = int(min(int64(size), s.owed)), int(max(min(int64(frames), s.owed/int64(size)), 1))
 	}
-	most := s.line.SendRoom() // a larger write would be prepared, and then wait
+	// A buffer drains while it is written to. A write of more than twice its size would be
+	// prepared, and then wait.
+	most := 2 * min(s.line.SendRoom(), math.MaxInt32/2)
 	if s.gauge != nil {
 		if most = min(most, max(s.gauge.ahead(), minWrite)); s.spec.ShortFrames {
 			size = min(size, max(s.gauge.ahead(), minWrite))
