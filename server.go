@@ -20,6 +20,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/speedtest/speedtest/internal/admit"
+	"github.com/speedtest/speedtest/internal/engine"
 	"github.com/speedtest/speedtest/internal/exchange"
 	"github.com/speedtest/speedtest/internal/flow"
 	"github.com/speedtest/speedtest/internal/iperf"
@@ -232,7 +233,7 @@ func (s *Server) newMux() *line.Mux {
 			key := line.Key{Test: spec.TestID, Stream: uint32(spec.Stream), Workload: uint8(spec.Load().Workload)}
 			return line.Greeting{Key: key, Offer: func(conn *line.Line) bool {
 				l := s.newLine(conn, "")
-				if l.Endpoint = l.newEndpoint(machine); l.enter(context.Background()) != nil {
+				if l.Endpoint = engine.New(conn, measure.Server, machine); l.enter(context.Background()) != nil {
 					return false
 				}
 				if machine.CanFollow() {

@@ -168,31 +168,10 @@ func (l *serverLine) greet(ctx context.Context) (*control.Agreement, *exchange.V
 		if visit := s.desk.Join(ctx, l.cancel, first); visit != nil {
 			return nil, visit, nil
 		}
-		l.Endpoint = l.newEndpoint(spt1.NewServer(*s.key.Load(), l.conn.MaxDatagram, finetime.Now()))
+		l.Endpoint = engine.New(l.conn, measure.Server, spt1.NewServer(*s.key.Load(), l.conn.MaxDatagram, finetime.Now()))
 	}
 	agreement, err := l.Open(ctx)
 	return agreement, nil, err
-}
-
-func (l *serverLine) newEndpoint(machine *spt1.Machine) *engine.Endpoint {
-	return engine.New(l.conn, measure.Server, objector{machine, l.server.table.Limits.MaxBytes})
-}
-
-// An objector names the setting behind a failure that only a test's traffic brings out.
-type objector struct {
-	*spt1.Machine
-	maxBytes int64
-}
-
-func (o objector) Handle(now time.Time, event *control.Event, traffic *control.Traffic) control.Actions {
-	switch {
-	case event.Kind != control.Fail:
-	case errors.As(event.Err, new(*line.SizeError)):
-		event.Err = &measure.Failure{Code: measure.Failed, Err: event.Err, Objection: measure.PayloadSetting.Over(0)}
-	case errors.Is(event.Err, measure.ErrByteLimit):
-		event.Err = measure.BytesSetting.Over(o.maxBytes).Errorf("%w", event.Err)
-	}
-	return o.Machine.Handle(now, event, traffic)
 }
 
 // peek waits for a frame's header. An iperf3 client would wait for ever before sending so much.

@@ -1,14 +1,12 @@
 package engine
 
 import (
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/speedtest/speedtest/internal/control"
 	"github.com/speedtest/speedtest/internal/finetime"
-	"github.com/speedtest/speedtest/internal/line"
 )
 
 // This file is for a workload that reads and writes a line itself, so that a reply follows
@@ -59,8 +57,8 @@ func (t turn) Unlock() { <-t }
 
 // WriteFailed ends the line for an error of its own.
 func (e *Endpoint) WriteFailed(err error) {
-	if errors.As(err, new(*line.SizeError)) {
-		e.Fail(err) // the line can still carry the reason to the peer
+	if reason := reasonToTell(err); reason != nil {
+		e.Fail(reason)
 	} else {
 		e.tell(control.Event{Kind: control.WriteFailed, Err: err})
 	}

@@ -113,8 +113,8 @@ func (w *writer) writeData(now time.Duration) (after, next time.Duration, err er
 		signal(w.attention)
 	}
 	after, next, done, err := w.flows.sender.Step(now)
-	if err != nil && (errors.As(err, new(*line.SizeError)) || errors.Is(err, measure.ErrByteLimit)) {
-		w.Fail(err) // the line can still carry the reason to the peer
+	if reason := reasonToTell(err); reason != nil {
+		w.Fail(reason)
 		return after, next, nil
 	}
 	if done {
@@ -122,6 +122,19 @@ func (w *writer) writeData(now time.Duration) (after, next time.Duration, err er
 		w.EndSending()
 	}
 	return after, next, err
+}
+
+// reasonToTell returns the failure of a write after which the line can still carry that
+// reason to the peer, or else nil.
+func reasonToTell(err error) error {
+	switch {
+	case err == nil:
+	case errors.As(err, new(*line.SizeError)):
+		return &measure.Failure{Code: measure.Failed, Err: err, Objection: measure.PayloadSetting.Over(0)}
+	case measure.ObjectionOf(err).Setting == measure.BytesSetting:
+		return err
+	}
+	return nil
 }
 
 // EndSending says that this end has sent its last data, or its last probe.

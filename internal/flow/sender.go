@@ -30,8 +30,8 @@ type Sender struct {
 	line  *line.Line
 	out   *batcher
 	frame Frame // the next
-	// allowed is the payload that the server's operator still allows.
-	allowed int64
+	// allowed is the payload that the server's operator still allows, out of the test's maxBytes.
+	allowed, maxBytes int64
 
 	// The phase in hand: warm-up, or the measured part.
 	start, end time.Duration // start is 0 between phases
@@ -53,10 +53,10 @@ type Sender struct {
 	origin  measure.Origin
 }
 
-// NewSender returns a Sender that fails with [measure.ErrByteLimit] once the whole test would
+// NewSender returns a Sender that fails with [measure.ByteLimitReached] once the whole test would
 // pass maxBytes, unless that is 0.
 func NewSender(l *line.Line, c Config, maxBytes int64) *Sender {
-	s := &Sender{spec: c.Spec, group: c.Lease.group, lease: c.Lease, line: l, frame: Frame{Warmup: c.Spec.Warmup > 0}, allowed: math.MaxInt64}
+	s := &Sender{spec: c.Spec, group: c.Lease.group, lease: c.Lease, line: l, frame: Frame{Warmup: c.Spec.Warmup > 0}, allowed: math.MaxInt64, maxBytes: maxBytes}
 	s.out = newBatcher(outlet{l.Write, l.NoteWriting, l.Gather, l.Fast, l.MaxDatagram, l.Batches, l.IsKernelUDP()}, c)
 	if l.MaxDatagram == 0 && (c.Spec.Bytes == 0 || c.Spec.Bytes == measure.Endless) {
 		s.gauge = new(gauge)
@@ -135,7 +135,7 @@ func (s *Sender) Step(now time.Duration) (after, next time.Duration, done bool, 
 	}
 	if room := min(s.bytesLeft, s.allowed); room < int64(frames)*int64(size) {
 		if frames = int(room / int64(size)); frames == 0 {
-			return now, now, false, measure.ErrByteLimit
+			return now, now, false, measure.ByteLimitReached(s.maxBytes)
 		}
 	}
 	if s.pacer != nil && s.owed == 0 {

@@ -16,8 +16,10 @@ const (
 	controlAllowance = 32 << 10
 )
 
-// ErrByteLimit ends a test that has reached a server's limit.
-var ErrByteLimit = Refused.Errorf("the test reached the server's limit on bytes")
+// ByteLimitReached ends a test that has reached a server's limit.
+func ByteLimitReached(limit int64) error {
+	return BytesSetting.Over(limit).Errorf("the test reached the server's limit on bytes")
+}
 
 // ErrTimeLimit and ErrRateLimit stand in a refusal's sentence, for a protocol that can tell
 // its client only which limit it was.
@@ -30,7 +32,7 @@ var errTooFast = Refused.Errorf("the client sent faster than %w on rate", ErrRat
 
 // A Police holds a line's input to a server's limits. The zero value allows anything.
 type Police struct {
-	payload, maxPayload int64
+	payload, maxPayload, testBytes int64
 	// A token bucket on all bytes received. It may be in debt for no time at all,
 	// and is filled by arrival times, so rate.Limiter would not serve.
 	bytesPerSecond, tokens, depth float64
@@ -39,7 +41,7 @@ type Police struct {
 
 // NewPolice returns that of one stream of a test, whose frames have a header of some size.
 func NewPolice(spec *Spec, header int, caps Caps, now time.Time) Police {
-	p := Police{filledAt: now}
+	p := Police{testBytes: caps.Bytes, filledAt: now}
 	if caps.Bytes > 0 {
 		if p.maxPayload = max(spec.Share(caps.Bytes), 1); spec.Lossy {
 			p.maxPayload += p.maxPayload / 100 // the path's own duplicates
@@ -56,7 +58,7 @@ func NewPolice(spec *Spec, header int, caps Caps, now time.Time) Police {
 // Allow takes input of so many bytes, of which some are payload.
 func (p *Police) Allow(bytes int, payload int64, at time.Time) error {
 	if p.payload += payload; p.maxPayload > 0 && p.payload > p.maxPayload {
-		return ErrByteLimit
+		return ByteLimitReached(p.testBytes)
 	}
 	if p.bytesPerSecond == 0 {
 		return nil
