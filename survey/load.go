@@ -184,7 +184,7 @@ func (s *surveyor) transfer(ctx context.Context, config speedtest.Config) (t tra
 			counted[direction] = true
 		}
 		if len(counted) == directions {
-			tail.Reset(time.Until(t.began.Add(config.Duration + tailPatience + 2*s.res.idleRTT())))
+			tail.Reset(max(time.Until(t.began.Add(config.Duration+tailPatience+2*s.res.idleRTT())), 1)) // never due: see measure.Sleep
 		} else if len(flowing) == directions {
 			tail.Stop()
 		}

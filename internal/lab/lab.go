@@ -11,12 +11,12 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"time"
 
 	"github.com/speedtest/speedtest/internal/lab/artifact"
 	"github.com/speedtest/speedtest/internal/lab/compare"
 	"github.com/speedtest/speedtest/internal/lab/program"
 	"github.com/speedtest/speedtest/internal/lab/testbed"
+	"github.com/speedtest/speedtest/internal/measure"
 )
 
 // A Lab runs scenarios, each on a testbed of its own.
@@ -130,14 +130,7 @@ func (t *trial) serveOurs(ctx context.Context, port int, flags ...string) error 
 
 // count lets the link empty, and then takes its counts.
 func (t *trial) count(ctx context.Context) (err error) {
-	sleep(ctx, t.longestRTT()+100*ms)
+	_ = measure.Sleep(ctx, t.longestRTT()+100*ms)
 	t.result.Link, err = t.bed.Counts()
 	return err
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/internal/lab/program"
+	"github.com/speedtest/speedtest/internal/measure"
 )
 
 const (
@@ -36,7 +37,7 @@ func (w lostRoute) measure(ctx context.Context, t *trial) error {
 			return err
 		}
 		began := time.Now()
-		sleep(ctx, outageTime)
+		_ = measure.Sleep(ctx, outageTime)
 		outage = time.Since(began)
 		return restore()
 	})
@@ -110,7 +111,7 @@ func (w transfer) disturb(ctx context.Context, t *trial, args []string, fault fu
 
 // midway goes by the link's count, since a busy host may start the test late.
 func (w transfer) midway(ctx context.Context, t *trial, fault func(context.Context) error) error {
-	for ; fault != nil && ctx.Err() == nil; sleep(ctx, 10*ms) {
+	for ; fault != nil && ctx.Err() == nil; _ = measure.Sleep(ctx, 10*ms) {
 		counts, err := t.bed.Counts()
 		if err != nil {
 			return err

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/speedtest/speedtest/internal/finetime"
+	"github.com/speedtest/speedtest/internal/measure"
 	"github.com/speedtest/speedtest/transport"
 )
 
@@ -125,7 +126,7 @@ func (r *relay) send(sequence uint64) error {
 
 // keep watches the sessions until ctx ends, or the run must.
 func (r *relay) keep(ctx context.Context) error {
-	for wait := expiryPeriod; sleep(ctx, wait); {
+	for wait := expiryPeriod; measure.Sleep(ctx, wait) == nil; {
 		t := r.current.Load()
 		wantsAnother, ended := t.check()
 		answered, left := r.progress()
@@ -166,7 +167,7 @@ func (r *relay) replace(ctx context.Context, old *turn, left time.Duration) erro
 		return err
 	}
 	if _, ended := old.check(); ended == nil {
-		sleep(ctx, r.Grace)
+		_ = measure.Sleep(ctx, r.Grace)
 	}
 	wantsAnother, ended := old.check()
 	if !wantsAnother || ctx.Err() != nil {
@@ -177,23 +178,11 @@ func (r *relay) replace(ctx context.Context, old *turn, left time.Duration) erro
 	r.noteReconnect(ended)
 	r.retiring.Go(func() {
 		if ended == nil {
-			sleep(ctx, retireWait)
+			_ = measure.Sleep(ctx, retireWait)
 		}
 		r.Settle(old.Close())
 	})
 	return nil
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 func (p *Prober) noteReconnect(cause error) {
