@@ -46,7 +46,7 @@ func TestSurveyText(t *testing.T) {
 	}
 	wantWithin(t, 80, b.String())
 	wantLines(t, b.String(), "Idle 20 ms median round trip", "Datagram 1,372 bytes the largest up; - down", "Download not allowed",
-		"Upload 9.5 Mbit/s latency +400 ms; interrupted before its end", "UDP up 9 Mbit/s or more: limited by the server's limits",
+		"Upload 9.5 Mbit/s latency +400 ms; interrupted before its end", "UDP up 9 Mbit/s or more: limited by the server's settings",
 		"client laptop", "peer tcp far.example:9000", "upload p50 420 ms, p99 500 ms, max 510 ms; 1 of 80 probes lost", "Verdict", `- A sentence. <b>\x1b[2J`, `FAILED <b>\x1b[2J`)
 }
 

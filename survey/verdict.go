@@ -96,10 +96,12 @@ func wayOf(direction speedtest.Direction) string {
 	return "from the server"
 }
 
-// inMilliseconds has the precision that a sentence needs.
-func inMilliseconds(d time.Duration) string {
-	if d < 10*time.Millisecond {
-		return fmt.Sprintf("%.2g ms", max(d, 0).Round(10*time.Microsecond).Seconds()*1e3)
+// roughly has the precision that a sentence needs.
+func roughly(d time.Duration) string {
+	if d = max(d, 0).Round(time.Microsecond); d < time.Millisecond {
+		return fmt.Sprint(d.Microseconds(), " µs")
+	} else if d < 10*time.Millisecond {
+		return fmt.Sprintf("%.2g ms", d.Seconds()*1e3)
 	}
 	return fmt.Sprint(d.Round(time.Millisecond).Milliseconds(), " ms")
 }
@@ -122,7 +124,7 @@ func (j *judge) rates() {
 		}
 	}
 	if rtt := j.idleRTT(); parts != nil && rtt > 0 && !j.beganBusy() {
-		parts = append(parts, "has a round trip of "+inMilliseconds(rtt)+" at rest")
+		parts = append(parts, "has a round trip of "+roughly(rtt)+" at rest")
 	}
 	if parts != nil {
 		j.say(VerdictRate, "", "The path %s.", inWords(parts))
@@ -178,12 +180,12 @@ func (j *judge) queues() {
 	switch during := "under load"; {
 	case loads == nil || len(j.sentences) > said:
 	case most >= noticeableDelay:
-		j.say(speedtest.FindingBufferbloat, "", "Under load the round trip rises by up to %s, which calls and games will notice.", inMilliseconds(most))
+		j.say(speedtest.FindingBufferbloat, "", "Under load the round trip rises by up to %s, which calls and games will notice.", roughly(most))
 	default:
 		if len(loads) < 3 {
 			during = "during " + inWords(loads)
 		}
-		j.say(VerdictResponsive, "", "Latency holds up %s: the median round trip rises by %s at most.", during, inMilliseconds(max(most, time.Millisecond)))
+		j.say(VerdictResponsive, "", "Latency holds up %s: the median round trip rises by %s at most.", during, roughly(max(most, time.Millisecond)))
 	}
 	if unanswered != nil {
 		j.say(VerdictNotMeasured, "", "The survey could not measure latency during %s: most of the probes were lost.", inWords(unanswered))
@@ -203,7 +205,7 @@ func (j *judge) queue(direction speedtest.Direction) {
 			cause = map[speedtest.Direction]string{speedtest.Upload: "An upload", speedtest.Download: "A download"}[load.Flows[0].Direction]
 		}
 		j.say(speedtest.FindingBufferbloat, direction, "%s fills a queue on the way %s, which adds %s to the round trip.",
-			cause, wayOf(direction), inMilliseconds(min(*queueOf(load, direction), *load.Latency.Added)))
+			cause, wayOf(direction), roughly(min(*queueOf(load, direction), *load.Latency.Added)))
 		return
 	}
 }
@@ -299,7 +301,7 @@ func (j *judge) protocols(direction speedtest.Direction) {
 func (l CapacityLimit) Subject() string {
 	return cmp.Or(map[CapacityLimit]string{
 		LimitPath: "the path", LimitClientCPU: "the client's processor", LimitServerCPU: "the server's processor",
-		LimitServer: "the server's limits", LimitMaxRate: "the cap on rate", LimitMaxBytes: "the cap on bytes",
+		LimitServer: "the server's settings", LimitMaxRate: "the cap on rate", LimitMaxBytes: "the cap on bytes",
 	}[l], string(l))
 }
 

@@ -61,13 +61,21 @@ func (c *console) printError(err error) {
 // explain is an error's message, with a ConfigError's field named by its flag.
 func explain(err error, flags []*kong.Flag) string {
 	if bad, ok := errors.AsType[*speedtest.ConfigError](err); ok {
-		for _, flag := range flags {
-			if flag.Tag.Get("field") == bad.Field {
-				return strings.Replace(err.Error(), bad.Error(), "--"+flag.Name+": "+bad.Problem, 1)
-			}
+		if flag := flagFor(bad.Field, flags); flag != nil {
+			return strings.Replace(err.Error(), bad.Error(), "--"+flag.Name+": "+bad.Problem, 1)
 		}
 	}
 	return err.Error()
+}
+
+// flagFor returns the flag that sets a field of a configuration, or nil.
+func flagFor(field string, flags []*kong.Flag) *kong.Flag {
+	for _, flag := range flags {
+		if flag.Tag.Get("field") == field {
+			return flag
+		}
+	}
+	return nil
 }
 
 // splitJoined undoes [errors.Join]. Splitting the message at its line breaks

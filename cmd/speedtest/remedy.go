@@ -3,10 +3,12 @@ package main
 import (
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
 
+	"github.com/alecthomas/kong"
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/iperf"
@@ -69,6 +71,23 @@ func (f *dialFlags) remedy(err error, udp bool) error {
 		return errors.New("a firewall may be blocking UDP: open the port for UDP as well as TCP. A server started with --tls or --quic needs that flag here too")
 	case !udp && errors.Is(err, io.ErrUnexpectedEOF):
 		return errors.New("if the server was started with --tls, give --tls here too")
+	}
+	return nil
+}
+
+// fitToLimit names the flag for the setting that a server refused, or is nil.
+func fitToLimit(err error, cfg speedtest.Config, flags []*kong.Flag) error {
+	refusal, ok := errors.AsType[*speedtest.PeerError](err)
+	switch {
+	case !ok || refusal.Limit == 0:
+	case refusal.Field == "Rate" && cfg.Workload != speedtest.Bulk:
+		return errors.New("set a rate of requests that is within it, with --per-second")
+	case refusal.Field == "Rate":
+		return fmt.Errorf("-b %d is the most that it allows for each stream", refusal.Limit/int64(max(cfg.Streams, 1)))
+	default:
+		if flag := flagFor(refusal.Field, flags); flag != nil {
+			return fmt.Errorf("lower --%s", flag.Name)
+		}
 	}
 	return nil
 }

@@ -35,6 +35,15 @@ func TestAFailureToConnectNamesTheRemedy(t *testing.T) {
 	}
 }
 
+func TestARefusalNamesTheFlagThatWouldFit(t *testing.T) {
+	t.Parallel()
+	_, address := startServer(t, "--max-rate", "50M", "--max-time", "20")
+	execute(t, "run", address, "-P3").expect(exitFailed, "-b 16666666 is the most")
+	execute(t, "run", address, "-P3", "-b", "16666666", "-n3").expect(exitOK)
+	execute(t, "run", address, "--rr").expect(exitFailed, "--per-second")
+	execute(t, "run", address, "-b1M", "-t21").expect(exitFailed, "lower --time")
+}
+
 func TestThePortFlag(t *testing.T) {
 	t.Parallel()
 	_, address := startServer(t)

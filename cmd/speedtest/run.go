@@ -128,7 +128,7 @@ func (f *clientFlags) test(ctx context.Context, con *console, streamsOnly bool, 
 
 	errs := []error{err}
 	if !started {
-		errs = append(errs, f.remedy(err, f.UDP && !streamsOnly))
+		errs = append(errs, f.remedy(err, f.UDP && !streamsOnly), fitToLimit(err, cfg, con.flags))
 	}
 	if exitCode(err) != exitUsage {
 		errs = append(errs, f.judge(res), f.judgeAgainst(baseline, res))
