@@ -14,9 +14,11 @@ import (
 const (
 	// A sender lets other goroutines run after each batch, or on a line that takes single
 	// frames after framesPerTurn. Yielding wakes an idle thread, so a test's only stream
-	// does it every soleTurn.
+	// does it every longTurn. So do up to fewStreams that fill kernel sockets, whose receivers
+	// then wake less often.
 	framesPerTurn = 32
-	soleTurn      = time.Millisecond
+	longTurn      = time.Millisecond
+	fewStreams    = 16
 	// If no thread is idle, a turn also ends after pollTurn, so that the network is
 	// polled. A sleep does as well, unless it is below minPark and may end before it parks.
 	pollTurn = 200 * time.Microsecond
@@ -78,7 +80,7 @@ func (w *writer) writeWithData() error {
 				return err
 			}
 		}
-		turnOver := next <= now && (w.flows.spec.Streams > 1 || now-turnBegan >= soleTurn) &&
+		turnOver := next <= now && now-turnBegan >= w.leastTurn() &&
 			(w.line.Batches || sender.Sequence()-turnFrom >= framesPerTurn)
 		pollDue := next-now < minPark && now-polled >= pollTurn
 		if pollDue {
@@ -103,6 +105,13 @@ func (w *writer) writeWithData() error {
 		}
 	}
 	return nil
+}
+
+func (w *writer) leastTurn() time.Duration {
+	if spec := w.flows.spec; spec.Streams == 1 || spec.Streams <= fewStreams && spec.Rate == 0 && w.line.Fast != nil {
+		return longTurn
+	}
+	return 0
 }
 
 func (w *writer) writeData(now time.Duration) (after, next time.Duration, err error) {
