@@ -63,7 +63,7 @@ type lender struct {
 	pool    *pool
 	arena   arena
 	pieces  [][]byte
-	corks   bool
+	paced   bool
 	copying bool
 	retreat *atomic.Pointer[error]
 }
@@ -73,7 +73,7 @@ func (c *conn) NewLender(shared *Pool) Lender {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.lenders++
-	l := &lender{pool: p, corks: !c.paced, retreat: &c.retreat}
+	l := &lender{pool: p, paced: c.paced, retreat: &c.retreat}
 	l.raw, l.try = c.writer.raw, l.lend
 	return l
 }
@@ -104,7 +104,7 @@ func (l *lender) WriteBuffers(buffers [][]byte) error {
 }
 
 func (l *lender) lend(fd uintptr) (done bool) {
-	if l.copying {
+	if l.copying || l.copyingIsFaster(fd) {
 		return l.writev(fd)
 	}
 	s, err := l.pool.take()
@@ -134,6 +134,18 @@ func (l *lender) lend(fd uintptr) (done bool) {
 	return true
 }
 
+// copyingIsFaster reports whether this is one of several sockets that the kernel paces, with
+// segments as large as loopback's. Lent pages then take a timer for nearly every packet.
+func (l *lender) copyingIsFaster(socket uintptr) bool {
+	if !l.paced {
+		return false
+	}
+	l.pool.mu.Lock()
+	several := l.pool.lenders > 1
+	l.pool.mu.Unlock()
+	return several && wholeSegments(socket) == 0
+}
+
 // note keeps the first reason for copying.
 func (l *lender) note(why error) {
 	if l.retreat.Load() == nil {
@@ -145,7 +157,7 @@ func (l *lender) note(why error) {
 func (l *lender) splice(s *sink, socket uintptr) (inPipe int, errno unix.Errno) {
 	// A cork is the faster way to keep segments whole, unless the kernel paces them.
 	most := pipeSize
-	if whole := wholeSegments(socket); whole > 0 && l.corks {
+	if whole := wholeSegments(socket); whole > 0 && !l.paced {
 		setCork(socket, 1)
 		defer setCork(socket, 0)
 	} else if whole > 0 {

@@ -143,3 +143,27 @@ func TestABlockingSocketHasNoFastPaths(t *testing.T) {
 		t.Error("raw calls would be made on it")
 	}
 }
+
+func TestSeveralPacedSocketsOnLoopbackCopy(t *testing.T) {
+	for _, c := range []struct {
+		paced   bool
+		lenders int
+		lends   bool
+	}{{true, 1, true}, {false, 2, true}, {true, 2, false}} {
+		near, far := pair(t, "tcp")
+		shared := new(Pool)
+		var l Lender
+		for range c.lenders {
+			l = New(near, Options{Paced: c.paced}).NewLender(shared)
+			defer l.Release()
+		}
+		// A lent page shows a change that is made before it is read.
+		page := l.Take(1)
+		must(0, l.WriteBuffers([][]byte{page}))
+		page[0] = 1
+		got := make([]byte, 1)
+		if must(far.Read(got)); (got[0] == 1) != c.lends {
+			t.Errorf("%+v: read %d", c, got[0])
+		}
+	}
+}

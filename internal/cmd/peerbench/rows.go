@@ -29,6 +29,7 @@ func (b *bench) rows() []row {
 		tcp("1 stream, download", "-C cubic -R", zeroCopy+" -l 1M"),
 		tcp("1 stream, BBR", "-C bbr", zeroCopy+" -l 1M"),
 		tcp("4 streams", "-C cubic -P 4", zeroCopy+" -l 1M"),
+		tcp("4 streams, BBR", "-C bbr -P 4", zeroCopy+" -l 1M"),
 		tcp("1 KiB", "-C cubic -l 1K", zeroCopy),
 		tcp("64 B", "-C cubic -l 64", zeroCopy),
 		// WaterWall always verifies, and has the system's congestion control.
@@ -47,7 +48,7 @@ func (b *bench) rows() []row {
 		{"exchanges/UDP", []contender{b.speedtest("", "--rr -u"), b.netperf("UDP_RR")}},
 		{"probes/100 µs", []contender{b.ping(""), b.ping("--irtt"), b.upstreamIRTT(""), b.upstreamIRTT("--timer=busy")}},
 	}
-	for _, flags := range []string{"-C cubic", "-C cubic -R", "-C cubic -P 4", "-C cubic -P 4 -R", "-u -b 0 -l 1200", "-u -b 0 -l 1200 -R"} {
+	for _, flags := range []string{"-C cubic", "-C cubic -R", "-C cubic -P 4", "-C cubic -P 4 -R", "-C bbr", "-C bbr -P 4", "-u -b 0 -l 1200", "-u -b 0 -l 1200 -R"} {
 		rows = append(rows,
 			row{"iperf3/our client, " + flags, []contender{b.ourIperfClient(flags), b.iperf(flags)}},
 			row{"iperf3/our server, " + flags, []contender{b.ourIperfServer(flags), b.iperf(flags)}})
