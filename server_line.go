@@ -131,8 +131,7 @@ func (l *serverLine) serveRequest(opening context.Context, agreement *control.Ag
 			defer context.AfterFunc(s.open, func() { l.cancel(errClosing) })()
 		}
 		record, reports = l.run(request)
-		// Being stopped is how a ping ends, a test that has no limit, and many a trial.
-		if err := publicError(record.Err); (!spec.Loads() || spec.Bytes == measure.Endless || spec.Trial) && isStop(err) || endless && errors.Is(err, ErrServerClosed) {
+		if err := publicError(record.Err); isStop(err) && l.mayBeStopped(spec, record.Local.Sending) || endless && errors.Is(err, ErrServerClosed) {
 			record.Err = nil
 		}
 	}
@@ -172,6 +171,13 @@ func (l *serverLine) greet(ctx context.Context) (*control.Agreement, *exchange.V
 	}
 	agreement, err := l.Open(ctx)
 	return agreement, nil, err
+}
+
+// mayBeStopped reports whether a client's stop is no failure. It is how a ping ends, a test that
+// has no limit, and many a trial. Nor need a client wait for a download that has had its time.
+func (l *serverLine) mayBeStopped(spec *measure.Spec, sent *measure.Sending) bool {
+	hadItsTime := sent != nil && sent.Bytes > 0 && spec.Duration > 0 && l.test.Group.Clock.Now()-sent.From >= spec.Duration
+	return !spec.Loads() || spec.Bytes == measure.Endless || spec.Trial || hadItsTime
 }
 
 // peek waits for a frame's header. An iperf3 client would wait for ever before sending so much.

@@ -182,3 +182,15 @@ func TestBytesHeldBackAndLetGoTogetherAreNoFaster(t *testing.T) {
 		near(t, "after a warm-up", only(succeed(t, config, dialer)).Rate, 10*mbit, 0.01)
 	})
 }
+
+func TestADownloadThatIsStoppedAfterItsTimeIsServed(t *testing.T) {
+	for after, served := range map[time.Duration]bool{1500 * ms: false, 2500 * ms: true} {
+		virtual(t, after.String(), func(t *testing.T) {
+			path := streamPath(netsim.Link{Delay: 5 * ms}, netsim.Link{Delay: 5 * ms, Rate: 1 * mbit, SendBuffer: 4 << 20}, 1)
+			config := speedtest.Config{Direction: speedtest.Download, Duration: 2 * time.Second}
+			if results := cutShort(t, config, serveStreams, path, "cancelled", after); results[0].Success || results[1].Success != served {
+				t.Errorf("the client has %q, and the server %q", results[0].Error, results[1].Error)
+			}
+		})
+	}
+}
