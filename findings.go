@@ -265,13 +265,16 @@ func (r *Result) explainPlainServer() {
 	}
 }
 
-// explainIPerf3Server is for a client, given the most that the upload's count may lack.
-func (r *Result) explainIPerf3Server(uncounted int64) {
+// explainIPerf3Server is for a client.
+func (r *Result) explainIPerf3Server(doubts iperf.Doubts) {
 	if r.Upload != nil && r.Upload.Receiver.Source != "" {
 		r.addFinding(FindingIPerf3Peer, Upload, "The server speaks iperf3: the upload's counters are its own, and its intervals show what was sent.")
 	}
-	if r.Upload != nil && uncounted > r.Upload.Receiver.Bytes/20 {
-		r.addFinding(FindingIPerf3Peer, Upload, "The server seems to count only whole blocks, so up to %d bytes more may have arrived. A smaller payload size, or a longer test, reads truer.", uncounted)
+	if r.Upload != nil && doubts.Uncounted > r.Upload.Receiver.Bytes/20 {
+		r.addFinding(FindingIPerf3Peer, Upload, "The server seems to count only whole blocks, so up to %d bytes more may have arrived. A smaller payload size, or a longer test, reads truer.", doubts.Uncounted)
+	}
+	if doubts.LossCoversWarmup {
+		r.addFinding(FindingIPerf3Peer, Upload, "This server does not say what was lost in the warm-up. The share lost is that of the whole run, and the count is scaled from it.")
 	}
 	if r.Download != nil && r.Download.Receiver.Bytes > 0 && !r.Settings.Zeros {
 		r.addFinding(FindingIPerf3Peer, Download, "A stock iperf3 server sends one block again and again: through a path that compresses, the download reads high.")

@@ -91,7 +91,7 @@ func (w *iperf3Load) report(res *Result, failure error) error {
 	res.TestID = "" // the server has its own
 	res.closeFeed(w.intervals)
 	err := res.judge(w.records, failure, nil)
-	res.explainIPerf3Server(w.test.Uncounted())
+	res.explainIPerf3Server(w.test.Doubts())
 	return err
 }
 

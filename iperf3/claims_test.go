@@ -99,6 +99,9 @@ func TestAServersCountsAreReadByItsVersion(t *testing.T) {
 			if got := res.Upload.Receiver; err != nil || got.Packets != c.received || got.Lost != c.lost || got.Bytes != 1000*c.received {
 				t.Errorf("%+v, %v", got, err)
 			}
+			if said := fmt.Sprint(res.Findings); strings.Contains(said, "whole run") != (name == "3.12 with omit") {
+				t.Errorf("findings: %s", said)
+			}
 			window := time.Second
 			if c.warmup > 0 { // the server's ends a round trip before its data does
 				window += 10 * ms

@@ -191,8 +191,16 @@ func (t *ClientTest) isRelayed() bool {
 	return !lineconn.DialerOf(t.client.Data).Private || !t.line.IsBare() || beyond > relayDelay
 }
 
-// Uncounted returns the most that the server's count of an upload may fall short by.
-func (t *ClientTest) Uncounted() int64 { return t.uncounted }
+// Doubts are the ways in which a server's count of an upload may be off.
+type Doubts struct {
+	// Uncounted is the most that one which counts whole blocks may have left out.
+	Uncounted int64
+	// LossCoversWarmup is set if it gave only the loss of the whole run.
+	LossCoversWarmup bool
+}
+
+// Doubts returns those that the test has raised.
+func (t *ClientTest) Doubts() Doubts { return t.doubts }
 
 func dialFailure(ctx context.Context, err error) error {
 	if ctx.Err() != nil {

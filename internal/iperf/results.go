@@ -171,7 +171,7 @@ func (t *test) peerReceived(s *stream, r *streamResults) *measure.Receiving {
 		got.Packets = measured - got.Lost
 	case t.spec.Warmup > 0:
 		// It does not say how many were lost in the warm-up, so the share is the whole run's.
-		got.Packets = min(got.Packets, arrived)
+		t.doubts.LossCoversWarmup, got.Packets = lost > 0 || t.doubts.LossCoversWarmup, min(got.Packets, arrived)
 		got.Lost = int64(float64(lost) * float64(got.Packets) / float64(max(arrived, 1)))
 	default:
 		got.Packets, got.Lost = arrived, lost

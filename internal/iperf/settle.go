@@ -187,7 +187,7 @@ func (t *test) addUnread(s *stream) {
 		}
 		got.Bytes = min(max(got.Bytes+s.sacked, 0), s.written)
 	case inBlocks:
-		t.uncounted += length
+		t.doubts.Uncounted += length
 	}
 }
 

@@ -58,8 +58,7 @@ type test struct {
 	outcome        Outcome
 	ending         ending // a client's
 	exchanged      bool   // the peer's results are in
-	// uncounted is the most that a server which counts whole blocks may have left out.
-	uncounted int64
+	doubts         Doubts
 	// moved stands for all that the streams had moved at movedAt.
 	moved   int64
 	movedAt time.Duration
