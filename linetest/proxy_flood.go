@@ -121,7 +121,7 @@ func pushesBack(r *streamRig) {
 	r.eachWay(func(from, to *side) {
 		f := r.flood(from, to, 0)
 		r.step(fmt.Sprintf("the %s kept writing, and the %s did not read", from.name, to.name),
-			"the proxy has a queue with no bound, or gives up when one is full: it must not read until it has room",
+			"the proxy has a queue with no bound, or gives up when one is full or a deadline passes: it must not read until it has room",
 			func() error {
 				if err := f.fill(); err != nil || f.taken.Load() < floodBlocks {
 					return err
@@ -135,7 +135,7 @@ func pushesBack(r *streamRig) {
 func keepsOthersMoving(r *streamRig) {
 	const (
 		did   = "neither side of one connection read until its writers were blocked"
-		cause = "head-of-line blocking: connections share a lock, a loop or a stream with no flow control for each"
+		cause = "head-of-line blocking: connections share a lock, a loop or a stream with no flow control for each; or, if the connection ended, a deadline that is never renewed"
 	)
 	client, target := r.connect()
 	stalledClient, stalledTarget := r.connect()

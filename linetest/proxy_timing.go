@@ -35,9 +35,11 @@ func carriesOneWay(r *streamRig) {
 			return nil
 		}
 	}
-	r.connect() // a proxy that carries nothing is not blamed on a timer
+	for range 2 { // a proxy that carries nothing, or one connection at a time, is not blamed on a timer
+		r.connect()
+	}
 	r.step(fmt.Sprintf("one side of a connection kept sending for %v, and only then did the other answer", r.idle),
-		"each direction has an idle timer of its own: traffic either way must put off both",
+		"each direction has an idle timer of its own: traffic either way must put off both, and renew any deadline",
 		trickle("client"), trickle("target"))
 }
 

@@ -145,6 +145,9 @@ func (s *surveyor) run(ctx context.Context) error {
 		// A refusal names whichever stream came first, and the verdict groups steps by their reasons.
 		if refusal, ok := errors.AsType[*speedtest.PeerError](err); ok && step.Status == NotAllowed {
 			step.Reason = refusal.Error()
+			if refusal.Field == "Streams" {
+				step.Reason += "; survey with fewer streams (-P)"
+			}
 		} else if err != nil {
 			step.Reason = err.Error()
 		}

@@ -274,6 +274,7 @@ func TestSurveyReportsAServersLimits(t *testing.T) {
 	res := surveyCase{limits: speedtest.Limits{MaxLines: 6}}.mustRun(t)
 	wantStatuses(t, res, "done done not_allowed not_allowed not_allowed done done")
 	wantSentence(t, res, survey.VerdictNotMeasured, "the download, the upload and the load in both directions: refused by the peer: 8 streams")
+	wantSentence(t, res, survey.VerdictNotMeasured, "fewer streams")
 }
 
 func TestSurveyKeepsWithinAServersLimits(t *testing.T) {

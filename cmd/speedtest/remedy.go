@@ -84,6 +84,8 @@ func fitToLimit(err error, cfg speedtest.Config, flags []*kong.Flag) error {
 		return errors.New("set a rate of requests that is within it, with --per-second")
 	case refusal.Field == "Rate":
 		return fmt.Errorf("-b %d is the most that it allows for each stream", refusal.Limit/int64(max(cfg.Streams, 1)))
+	case refusal.Field == "Bytes":
+		return fmt.Errorf("-n %d ends the test within it", refusal.Limit)
 	default:
 		if flag := flagFor(refusal.Field, flags); flag != nil {
 			return fmt.Errorf("lower --%s", flag.Name)

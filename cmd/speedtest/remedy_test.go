@@ -37,9 +37,11 @@ func TestAFailureToConnectNamesTheRemedy(t *testing.T) {
 
 func TestARefusalNamesTheFlagThatWouldFit(t *testing.T) {
 	t.Parallel()
-	_, address := startServer(t, "--max-rate", "50M", "--max-time", "20")
+	_, address := startServer(t, "--max-rate", "50M", "--max-time", "20", "--max-bytes", "1M")
 	execute(t, "run", address, "-P3").expect(exitFailed, "-b 16666666 is the most")
 	execute(t, "run", address, "-P3", "-b", "16666666", "-n3").expect(exitOK)
+	execute(t, "run", address, "-b50M", "-t3").expect(exitFailed, "-n 1048576 ends the test")
+	execute(t, "run", address, "-b50M", "-t3", "-n", "1048576").expect(exitOK)
 	execute(t, "run", address, "--rr").expect(exitFailed, "--per-second")
 	execute(t, "run", address, "-b1M", "-t21").expect(exitFailed, "lower --time")
 }

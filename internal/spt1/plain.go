@@ -18,7 +18,7 @@ const (
 	// plainEndRepeat is how long a client waits for a report before it takes all the
 	// copies of its END for lost.
 	plainEndRepeat = time.Second
-	noReason       = "it sent an ERROR with no reason, as a plain peer does, and any server does if the path damaged the request"
+	noReason       = "it sent an ERROR with no reason: either the path damaged the request, or the server is a plain peer, which never gives one"
 )
 
 // plain is the dialect of SPT1 as WaterWall speaks it.
