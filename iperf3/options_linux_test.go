@@ -7,7 +7,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/speedtest/speedtest"
-	"github.com/speedtest/speedtest/transport"
 )
 
 // A tappedListener passes on each connection that it accepts.
@@ -46,27 +45,5 @@ func TestAClientsOptionsReachTheServersSocket(t *testing.T) {
 	})
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-func TestAUDPDownloadSoonNoticesThatItsClientHasVanished(t *testing.T) {
-	tcp, packets, err := transport.Socket{}.Listen(t.Context(), "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	ln := tappedListener{tcp, make(chan *net.TCPConn, 1)}
-	r := at(ln.Addr().String())
-	r.Server = new(speedtest.Server)
-	var idle, interval, probes int
-	look := func(fd uintptr) {
-		option := func(name int) int { return must(unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, name)) }
-		idle, interval, probes = option(unix.TCP_KEEPIDLE), option(unix.TCP_KEEPINTVL), option(unix.TCP_KEEPCNT)
-	}
-	r.serve(t, ln, packets).run(t, speedtest.Config{
-		Mode: speedtest.UDP, Direction: speedtest.Download, Bytes: 1,
-		OnStart: func() { must(0, must((<-ln.accepted).SyscallConn()).Control(look)) },
-	})
-	if idle+interval*probes != 30 || probes < 20 {
-		t.Errorf("after %d s, %d probes go %d s apart", idle, probes, interval)
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
-	"net"
 	"slices"
 	"time"
 
@@ -192,14 +191,7 @@ func (t *ServerTest) seatStream(ctx context.Context, a arrival, refused error) e
 	return a.seat.Join(t.seat, &spec)
 }
 
-// floodWatch notices within [control.MaxSilence] that a client's host has gone. Its many
-// probes outlast the loss that a UDP download can cause.
-var floodWatch = net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second, Count: int(control.MaxSilence/time.Second) - 1}
-
 func (t *ServerTest) serve(ctx context.Context) error {
-	if conn, ok := t.line.Socket().(*net.TCPConn); ok && t.spec.Lossy && t.spec.Carries(measure.Download) {
-		_ = conn.SetKeepAliveConfig(floodWatch) // the limit on time still holds
-	}
 	if err := t.write(ctx, []byte{byte(testStart), byte(testRunning)}); err != nil {
 		return err
 	}
