@@ -165,9 +165,10 @@ type Config struct {
 	Trial bool
 
 	// OnStart is called when every line is ready, just before data flows.
-	// OnInterval is called with each interval of each direction as it ends, and
-	// OnExchanges with each interval of exchanges. All are called from the goroutine
-	// that called [Client.Run]. With Latency, each interval has its round trips.
+	// OnInterval is called with each interval of each direction once the peer's
+	// figures for it have come, and OnExchanges with each interval of exchanges. All are
+	// called from the goroutine that called [Client.Run]. With Latency, each interval has
+	// its round trips.
 	OnStart     func()
 	OnInterval  func(Direction, stats.Interval)
 	OnExchanges func(stats.ExchangeInterval)

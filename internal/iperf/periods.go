@@ -67,6 +67,9 @@ func (t *test) endPeriod(now time.Duration) {
 		}
 		p.shown[n], period.Streams, moved = total, append(period.Streams, sample), moved || sample.Bytes > 0
 	}
+	for n := range period.Streams { // scripts divide by it, also for a stream that had ended before
+		period.Streams[n].Elapsed = cmp.Or(period.Streams[n].Elapsed, longest, now-p.from)
+	}
 	if moved || longest > p.length/10 {
 		t.watcher.Period(&period)
 	}

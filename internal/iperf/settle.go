@@ -125,7 +125,8 @@ type ending struct {
 	// nothing was queued.
 	idle time.Duration
 	// fillsWindow is set if the upload went on until the answer.
-	fillsWindow bool
+	// countedToAnswer is set if its count runs until then too, whatever time the server claims.
+	fillsWindow, countedToAnswer bool
 }
 
 // reconcile completes the figures, once each stream has both accounts.
@@ -182,10 +183,12 @@ func (t *test) addUnread(s *stream) {
 	switch acked := s.acked; {
 	case got.Bytes >= s.written:
 	case s.conn.IsBare() && acked > 0 && max(acked-got.Bytes, got.Bytes-acked) < length:
-		if inBlocks {
-			got.Bytes = acked
+		if t.fillsWindow() && s.sacked != 0 {
+			// A server that counts bytes may have ended its time with the last that it could read.
+			got.Bytes, t.ending.countedToAnswer = min(max(acked+s.sacked, 0), s.written), t.ending.countedToAnswer || !inBlocks
+		} else if inBlocks {
+			got.Bytes = min(acked, s.written)
 		}
-		got.Bytes = min(max(got.Bytes+s.sacked, 0), s.written)
 	case inBlocks:
 		t.doubts.Uncounted += length
 	}
@@ -202,7 +205,7 @@ func (t *test) uploadWindow(claimed time.Duration, complete bool) time.Duration 
 	if t.spec.Warmup == 0 {
 		window, unqueued = window-t.spec.RTT, least
 	}
-	if claimed > 0 {
+	if claimed > 0 && !e.countedToAnswer {
 		window = min(window, claimed)
 	}
 	if window = max(window, least); e.lost && !e.fillsWindow {

@@ -52,16 +52,26 @@ func TestAServersCountGainsWhatItHadNotRead(t *testing.T) {
 	for name, c := range map[string]struct{ claimed, acked, sacked, want int64 }{
 		"part of a block":         {3000, 3400, 0, 3400},
 		"and data behind a gap":   {3000, 3400, 2000, 5400},
-		"a count of bytes":        {3390, 3400, 2000, 5390},
-		"the warm-up's gap":       {3390, 3400, -2000, 1390},
+		"a count of bytes":        {3390, 3400, 2000, 5400},
+		"the warm-up's gap":       {3390, 3400, -2000, 1400},
+		"and no gap":              {3390, 3400, 0, 3390},
 		"no more than was sent":   {3000, 3400, 7000, 9000},
 		"acknowledged by a relay": {3000, 6000, 2000, 3000},
 	} {
 		s := &stream{conn: bare, written: 9000, acked: c.acked, sacked: c.sacked}
 		s.peer.Receiving = new(measure.Receiving)
 		s.peer.Receiving.Bytes = c.claimed
-		if (&test{params: &Params{Length: 1000}}).addUnread(s); s.peer.Receiving.Bytes != c.want {
+		run := &test{params: &Params{Length: 1000}, ending: ending{toldAt: time.Second, answeredAt: 3 * time.Second}}
+		if run.addUnread(s); s.peer.Receiving.Bytes != c.want {
 			t.Errorf("%s: %d bytes, want %d", name, s.peer.Receiving.Bytes, c.want)
+		}
+		// Only a stock server's clock runs while data waits behind a gap.
+		want := 2 * time.Second
+		if c.claimed == 3390 && c.sacked != 0 {
+			want = 3 * time.Second
+		}
+		if got := run.uploadWindow(2*time.Second, false); got != want {
+			t.Errorf("%s: over %v, want %v", name, got, want)
 		}
 	}
 }

@@ -286,7 +286,7 @@ func (t *test) stopStream(s *stream) {
 	}
 	if s.sends {
 		t.settleSent(s)
-	} else if t.role == measure.Client && t.fillsWindow() {
+	} else if t.role == measure.Client && t.fillsWindow() && t.params.Length >= DefaultTCPLength { // shorter blocks make short segments
 		s.settleHeld()
 	}
 }

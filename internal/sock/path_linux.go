@@ -48,7 +48,8 @@ func heldBy(c syscall.Conn, info *unix.TCPInfo) int64 {
 		return 0
 	}
 	memory, _ := MemoryInfo(c, unix.SK_MEMINFO_RMEM_ALLOC)
-	return min(max(int64(info.Data_segs_in)*int64(info.Rcv_mss)-int64(info.Bytes_received), 0), int64(memory))
+	size := int64(info.Rcv_mss)
+	return min(max(int64(info.Data_segs_in)*size-int64(info.Bytes_received), 0), int64(info.Rcv_ooopack)*size, int64(memory))
 }
 
 // MemoryInfo returns one of the counters of SO_MEMINFO.
