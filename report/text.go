@@ -17,6 +17,8 @@ type TextOptions struct {
 	Plan speedtest.Settings
 	// Latency adds the median round trip to each interval, for a test that measures it.
 	Latency bool
+	// Offered says, before the first row, that an upload's intervals will be what was sent.
+	Offered bool
 	// PerStream adds a row for each stream to each interval, and to the result.
 	PerStream bool
 	// TerminalWidth, if it is not zero, says that the writer is a terminal of so
@@ -46,7 +48,7 @@ type text struct {
 	udp       bool
 	timeWidth int
 
-	headed, offered bool
+	headed, starred bool
 }
 
 func (t *text) Start() { t.screen.start() }
@@ -58,14 +60,14 @@ func (t *text) Interval(direction speedtest.Direction, i stats.Interval) {
 		amount := "Received"
 		if i.Offered && t.Plan.Direction == speedtest.Upload {
 			amount = "Sent"
-		} else if t.Plan.Direction == speedtest.Bidirectional {
-			amount = "Transfer" // the upload may prove to be what was sent
+		} else if t.Plan.Direction == speedtest.Bidirectional && (i.Offered || t.Offered) {
+			amount = "Transfer"
 		}
 		t.row(&b, "Seconds", "Direction", amount, "Rate", columnNames(t.udp), "RTT")
 	}
 	label := string(direction)
 	if i.Offered {
-		t.offered = true
+		t.starred = true
 		label += "*"
 	}
 	extra := [2]string{formatKnown(i.Retransmits, formatCount), formatKnown(nonZero(i.Window), formatBytes)}
@@ -102,7 +104,7 @@ func (t *text) row(b *strings.Builder, when, direction, bytes, rate string, extr
 func (t *text) Finish(res *speedtest.Result) error {
 	t.screen.stop()
 	var b strings.Builder
-	if t.offered {
+	if t.starred {
 		b.WriteString("* Sent, not received: this server reports what arrived only at the end.\n")
 	}
 	if t.headed {

@@ -9,6 +9,7 @@ import (
 	"net/http"
 
 	"github.com/alecthomas/kong"
+
 	"github.com/speedtest/speedtest"
 	"github.com/speedtest/speedtest/frame"
 	"github.com/speedtest/speedtest/internal/iperf"

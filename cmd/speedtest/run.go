@@ -90,7 +90,7 @@ func (f *clientFlags) test(ctx context.Context, con *console, streamsOnly bool, 
 	if err == nil {
 		err = cmp.Or(f.bounds().Validate(plan), f.checkWorkload(cfg.Workload))
 	}
-	printer := f.printer(con.stdout, report.TextOptions{Plan: plan, Latency: cfg.Latency, TerminalWidth: con.terminalWidth()})
+	printer := f.printer(con.stdout, report.TextOptions{Plan: plan, Latency: cfg.Latency, Offered: f.iperf3 || cfg.Plain, TerminalWidth: con.terminalWidth()})
 	started := false
 	cfg.OnStart = func() {
 		started = true

@@ -140,8 +140,9 @@ func TestSocketOptions(t *testing.T) {
 
 func TestTextOutput(t *testing.T) {
 	t.Parallel()
+	execute(t, words("selftest --plain --bidir -b 1M -t 0.1")...).expect(exitOK, `Direction +Transfer`)
 	out := execute(t, words("selftest -u --bidir -P 64 -b 200k -t 0.3 -i 0.1 --per-stream")...).expect(exitOK,
-		`Seconds +Direction +Transfer +Rate +Lost +Jitter\n`, `0\.000-0\.100 +upload `, `stream 63 `, `\n +63 +download `,
+		`Seconds +Direction +Received +Rate +Lost +Jitter\n`, `0\.000-0\.100 +upload `, `stream 63 `, `\n +63 +download `,
 		`\n\nUpload +[\d.]+ [kM]bit/s`, `streams +64, each from`)
 	if long := regexp.MustCompile(`.{81}|[\r\x1b]`).FindString(out.stdout); long != "" || out.stderr != "" {
 		t.Errorf("unfit for a pipe: %q %q", long, out.stderr)

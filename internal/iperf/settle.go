@@ -124,8 +124,8 @@ type ending struct {
 	// idle is how long before toldAt the last of the upload is known to have arrived, if
 	// nothing was queued.
 	idle time.Duration
-	// fillsWindow is set if the upload went on until the answer.
-	// countedToAnswer is set if its count runs until then too, whatever time the server claims.
+	// fillsWindow is set if the upload went on until the answer, and countedToAnswer if its
+	// count runs until then too, whatever time the server claims.
 	fillsWindow, countedToAnswer bool
 }
 
