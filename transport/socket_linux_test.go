@@ -9,8 +9,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/speedtest/speedtest/internal/testpeer"
 	"golang.org/x/sys/unix"
+
+	"github.com/speedtest/speedtest/internal/testpeer"
 )
 
 func option(t *testing.T, socket any, level, name int) (value int) {

@@ -13,8 +13,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/speedtest/speedtest/internal/testpeer"
 	"go.uber.org/goleak"
+
+	"github.com/speedtest/speedtest/internal/testpeer"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

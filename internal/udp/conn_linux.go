@@ -6,8 +6,9 @@ import (
 	"syscall"
 	"unsafe"
 
-	"github.com/speedtest/speedtest/internal/sock"
 	"golang.org/x/sys/unix"
+
+	"github.com/speedtest/speedtest/internal/sock"
 )
 
 // configure asks for the control messages that readers use. Readers cope with

@@ -12,8 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/speedtest/speedtest/internal/testpeer"
 	"golang.org/x/sys/unix"
+
+	"github.com/speedtest/speedtest/internal/testpeer"
 )
 
 func exclusive(t *testing.T, socket *net.UDPConn) (*Exclusive, *Conn) {
