@@ -1,8 +1,9 @@
 package test
 
 import (
+	"io/fs"
+	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -42,7 +43,13 @@ func TestImportsRunDownwards(t *testing.T) {
 }
 
 func TestTheRootFolderStaysSmall(t *testing.T) {
-	if files := must(filepath.Glob("../*.go")); len(files) > 20 || !slices.Contains(files, filepath.FromSlash("../speedtest.go")) {
+	files := must(fs.Glob(os.DirFS(".."), "*.go"))
+	if len(files) > 20 {
 		t.Errorf("it has %d Go files: %v", len(files), files)
+	}
+	for _, name := range []string{"speedtest.go", "doc.go", "bench_test.go"} {
+		if !slices.Contains(files, name) {
+			t.Errorf("it has no %s", name)
+		}
 	}
 }
