@@ -67,6 +67,7 @@ func (r *Result) closeFeed(feed *measure.Feed) {
 			return flow.Elapsed
 		})
 	}
+	feed.DeliverLast()
 }
 
 // unheardFor returns how long the peer had been silent, if every line failed in that silence.

@@ -139,6 +139,22 @@ func TestASlowCallbackHoldsNoPlaceAndStarvesNoDirection(t *testing.T) {
 	})
 }
 
+func TestTheDirectionThatEndsLaterHasTheLastInterval(t *testing.T) {
+	fast, slow := netsim.Link{Delay: ms, Rate: 20 * mbit}, netsim.Link{Delay: ms, Rate: 2 * mbit, Queue: 400 * ms}
+	for later, links := range map[speedtest.Direction]netsim.Config{speedtest.Upload: {Up: slow, Down: fast}, speedtest.Download: {Up: fast, Down: slow}} {
+		virtual(t, string(later), func(t *testing.T) {
+			var last speedtest.Direction
+			succeed(t, speedtest.Config{
+				Mode: speedtest.UDP, Direction: speedtest.Bidirectional, Duration: 3 * time.Second,
+				OnInterval: func(d speedtest.Direction, _ stats.Interval) { last = d },
+			}, serveDatagrams(t, new(speedtest.Server), must(netsim.New(links))))
+			if last != later {
+				t.Errorf("the last interval is the %s's", last)
+			}
+		})
+	}
+}
+
 func TestAServersIntervalsAreTheClients(t *testing.T) {
 	for name, slow := range map[string]time.Duration{"quick": 0, "slow": 1900 * ms} {
 		virtual(t, name, func(t *testing.T) {

@@ -1,6 +1,8 @@
 package measure
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/speedtest/speedtest/stats"
@@ -12,6 +14,13 @@ type Feed struct {
 	upload, download *Intervals // nil if the direction has none
 	news             chan struct{}
 	callback         func(Direction, stats.Interval)
+	last             []lastInterval
+}
+
+// A lastInterval is one that was still to be delivered when its direction was closed.
+type lastInterval struct {
+	stats.Interval
+	direction Direction
 }
 
 // NewFeed returns a Feed, as [NewIntervals] describes.
@@ -55,8 +64,8 @@ func (f *Feed) deliver() {
 	}
 }
 
-// Close is [Intervals.Close] for a direction. It asks elapsed when the last ends, saying
-// whether they show what was sent.
+// Close is [Intervals.Close] for a direction, but leaves the rest to [Feed.DeliverLast]. It asks
+// elapsed when the last ends, saying whether they show what was sent.
 func (f *Feed) Close(d Direction, elapsed func(offered bool) time.Duration) []stats.Interval {
 	source := f.upload
 	if d == Download {
@@ -65,5 +74,13 @@ func (f *Feed) Close(d Direction, elapsed func(offered bool) time.Duration) []st
 	if source == nil {
 		return nil
 	}
-	return source.Close(elapsed(source.offered), f.reporter(d))
+	return source.Close(elapsed(source.offered), func(interval stats.Interval) { f.last = append(f.last, lastInterval{interval, d}) })
+}
+
+// DeliverLast delivers the rest of the closed directions, in the order of their ends.
+func (f *Feed) DeliverLast() {
+	slices.SortStableFunc(f.last, func(a, b lastInterval) int { return cmp.Compare(a.End, b.End) })
+	for _, last := range f.last {
+		f.callback(last.direction, last.Interval)
+	}
 }
